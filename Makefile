@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test sweep lint gpu bench
+
+demo: $(VENV)/.base
+	$(BIN)/python examples/gemm_demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto -q
+
+sweep: $(VENV)/.dev
+	$(BIN)/pytest -n auto -q -m sweep
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gpu: $(VENV)/.dev
+	PYTHON=$(BIN)/python sh tools/gpu_check.sh
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The demo needs the CUDA bindings only where there is a driver to bind to.
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".$(if $(shell command -v nvidia-smi),[cuda])"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@ $(VENV)/.base

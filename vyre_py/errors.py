@@ -1,0 +1,141 @@
+"""The error family. Every error says what went wrong, where, and how to put it right."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+
+class VyreError(Exception):
+    """The base of every error that vyre_py raises. Its text is `where: problem. Fix: fix.`"""
+
+    def __init__(self, problem: str, *, fix: str, where: str = "") -> None:
+        place = f"{where}: " if where else ""
+        stop = "" if problem.endswith("\n") else ". "
+        super().__init__(f"{place}{problem}{stop}Fix: {fix}.")
+        self.problem = problem
+        self.fix = fix
+        self.where = where
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take different arguments, so unpickling must not call __init__.
+        return _blank_error, (type(self), self.args), self.__dict__
+
+
+def _blank_error(kind: type[VyreError], args: tuple[Any, ...]) -> VyreError:
+    return kind.__new__(kind, *args)
+
+
+class DescriptorError(VyreError, ValueError):
+    """A descriptor, or its JSON, is malformed."""
+
+
+class BuildError(VyreError):
+    """A `KernelBuilder` or one of its values was misused."""
+
+
+class TargetError(VyreError, ValueError):
+    """The target or a compile option is not one that vyre_py knows."""
+
+
+class EmitError(VyreError):
+    """A descriptor cannot be compiled. Catch one cause by Rust's name: `except EmitError.UnsupportedOp`."""
+
+    UnsupportedOp: ClassVar[type[_UnsupportedOp]]
+    UnsupportedDataType: ClassVar[type[_UnsupportedDataType]]
+    InvalidBinding: ClassVar[type[_InvalidBinding]]
+    InvalidDescriptor: ClassVar[type[_InvalidDescriptor]]
+    PtxConstructionFailed: ClassVar[type[_PtxConstructionFailed]]
+
+    #: What `verify` found, when that is the cause.
+    errors: Sequence[VyreError] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__name__ = cls.__name__.removeprefix("_")
+            cls.__qualname__ = f"EmitError.{cls.__name__}"
+            setattr(EmitError, cls.__name__, cls)
+
+
+class _UnsupportedOp(EmitError):
+    """The op has no meaning here, or the target lacks it."""
+
+
+class _UnsupportedDataType(EmitError):
+    """The type has no scalar storage."""
+
+
+class _InvalidBinding(EmitError):
+    """A binding is missing, misused or too large."""
+
+    def __init__(self, problem: str, *, slot: int, fix: str, where: str = "") -> None:
+        super().__init__(problem, fix=fix, where=where)
+        self.slot = slot
+        self.reason = problem
+
+
+class _InvalidDescriptor(EmitError):
+    """The descriptor fails `verify`, or exceeds a limit of the target."""
+
+
+class _PtxConstructionFailed(EmitError):
+    """The emitter was given options that it cannot honour."""
+
+
+class AssemblyError(VyreError):
+    """Assembly text cannot be parsed or assembled."""
+
+
+class LaunchError(VyreError):
+    """A launch was refused before it changed anything."""
+
+
+class DeviceError(VyreError):
+    """The driver or an NVIDIA library is missing, or reported a failure."""
+
+
+class TrapError(VyreError):
+    """An invocation reached a `Trap`."""
+
+    def __init__(self, tag: str, address: int, invocation: int) -> None:
+        super().__init__(
+            f"the kernel trapped with tag {tag!r} at address {address}",
+            where=f"invocation {invocation}",
+            fix="correct the input or launch that the tag names",
+        )
+        self.tag = tag
+        self.address = address
+        self.invocation = invocation
+
+
+class SimulationError(VyreError):
+    """A simulator saw a fault that a GPU might let pass silently.
+
+    `kind` is a stable code such as "out-of-bounds". `line` is the assembly's line, or None in the interpreter.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        kind: str,
+        fix: str,
+        place: str,
+        workgroup: tuple[int, int, int],
+        thread: tuple[int, int, int],
+        line: int | None = None,
+    ) -> None:
+        super().__init__(problem, fix=fix, where=f"{place}, workgroup {workgroup}, thread {thread}")
+        self.kind = kind
+        self.workgroup = workgroup
+        self.thread = thread
+        self.line = line
+
+
+def suggest(given: str, valid: Iterable[str]) -> str:
+    """A fix for a misspelt name: the nearest valid one, or else all of them."""
+    by_folded = {name.lower(): name for name in valid}
+    if near := difflib.get_close_matches(given.lower(), by_folded, n=1):
+        return f"did you mean {by_folded[near[0]]!r}? Use that spelling"
+    return f"use one of {', '.join(by_folded.values())}"
