@@ -1,0 +1,51 @@
+"""Kernel descriptors: plain, validated data with Rust's names, their JSON, and `verify`."""
+
+from .datatypes import DataType, QuantizationScale, QuantizationZeroPoint
+from .enums import (
+    AtomicOp,
+    BindingVisibility,
+    BinOp,
+    MatrixMmaElement,
+    MatrixMmaLayout,
+    MatrixMmaShape,
+    MemoryClass,
+    MemoryOrdering,
+    Profile,
+    SubgroupReduceOp,
+    UnOp,
+)
+from .findings import VerifyError, VerifyErrorKind
+from .kernel import BindingLayout, BindingSlot, Dispatch, KernelBody, KernelDescriptor, KernelOp
+from .kinds import KernelOpKind, OpaqueExprData, OpaqueNodeData
+from .literals import LiteralValue
+from .verifier import verify
+
+__all__ = [
+    "AtomicOp",
+    "BinOp",
+    "BindingLayout",
+    "BindingSlot",
+    "BindingVisibility",
+    "DataType",
+    "Dispatch",
+    "KernelBody",
+    "KernelDescriptor",
+    "KernelOp",
+    "KernelOpKind",
+    "LiteralValue",
+    "MatrixMmaElement",
+    "MatrixMmaLayout",
+    "MatrixMmaShape",
+    "MemoryClass",
+    "MemoryOrdering",
+    "OpaqueExprData",
+    "OpaqueNodeData",
+    "Profile",
+    "QuantizationScale",
+    "QuantizationZeroPoint",
+    "SubgroupReduceOp",
+    "UnOp",
+    "VerifyError",
+    "VerifyErrorKind",
+    "verify",
+]

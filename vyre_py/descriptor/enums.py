@@ -1,0 +1,174 @@
+"""The small enums that ops and bindings are made of, with Rust's spelling."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import ClassVar
+
+from .model import UInt32, Unit, Variant, variant
+
+
+class Profile(Enum):
+    """Which rules a kernel follows: vyre's own, or those of C."""
+
+    Vyre = "vyre"
+    Native = "native"
+
+
+class MemoryClass(Enum):
+    """Where a binding lives. `Scalar`, a value passed at launch, is not in Rust."""
+
+    Global = "Global"
+    Shared = "Shared"
+    Constant = "Constant"
+    Uniform = "Uniform"
+    Scratch = "Scratch"
+    Scalar = "Scalar"
+
+
+class BindingVisibility(Enum):
+    ReadOnly = "ReadOnly"
+    WriteOnly = "WriteOnly"
+    ReadWrite = "ReadWrite"
+
+
+class MemoryOrdering(Enum):
+    Relaxed = "Relaxed"
+    Acquire = "Acquire"
+    Release = "Release"
+    AcqRel = "AcqRel"
+    SeqCst = "SeqCst"
+    GridSync = "GridSync"
+
+
+class MatrixMmaShape(Enum):
+    M16N8K16 = "M16N8K16"
+
+
+class MatrixMmaLayout(Enum):
+    RowMajor = "RowMajor"
+    ColMajor = "ColMajor"
+
+
+class MatrixMmaElement(Enum):
+    F16 = "F16"
+    BF16 = "BF16"
+    TF32 = "TF32"
+    F32 = "F32"
+
+
+class SubgroupReduceOp(Enum):
+    Add = "Add"
+    Mul = "Mul"
+    Min = "Min"
+    Max = "Max"
+    And = "And"
+    Or = "Or"
+    Xor = "Xor"
+
+
+class BinOp(Variant):
+    Add = Unit()
+    Sub = Unit()
+    Mul = Unit()
+    Div = Unit()
+    Mod = Unit()
+    WrappingAdd = Unit()
+    WrappingSub = Unit()
+    BitAnd = Unit()
+    BitOr = Unit()
+    BitXor = Unit()
+    Shl = Unit()
+    Shr = Unit()
+    Eq = Unit()
+    Ne = Unit()
+    Lt = Unit()
+    Gt = Unit()
+    Le = Unit()
+    Ge = Unit()
+    And = Unit()
+    Or = Unit()
+    AbsDiff = Unit()
+    Min = Unit()
+    Max = Unit()
+    SaturatingAdd = Unit()
+    SaturatingSub = Unit()
+    SaturatingMul = Unit()
+    Shuffle = Unit()
+    Ballot = Unit()
+    WaveReduce = Unit()
+    WaveBroadcast = Unit()
+    RotateLeft = Unit()
+    RotateRight = Unit()
+    MulHigh = Unit()
+    Opaque: ClassVar[type[OpaqueBinOp]]
+
+
+@variant("Opaque", newtype=True)
+class OpaqueBinOp(BinOp):
+    id: UInt32
+
+
+class UnOp(Variant):
+    Negate = Unit()
+    BitNot = Unit()
+    LogicalNot = Unit()
+    Popcount = Unit()
+    Clz = Unit()
+    Ctz = Unit()
+    ReverseBits = Unit()
+    Cos = Unit()
+    Sin = Unit()
+    Abs = Unit()
+    Sqrt = Unit()
+    Floor = Unit()
+    Ceil = Unit()
+    Round = Unit()
+    Trunc = Unit()
+    Sign = Unit()
+    IsNan = Unit()
+    IsInf = Unit()
+    IsFinite = Unit()
+    Exp = Unit()
+    Log = Unit()
+    Log2 = Unit()
+    Exp2 = Unit()
+    Tan = Unit()
+    Acos = Unit()
+    Asin = Unit()
+    Atan = Unit()
+    Tanh = Unit()
+    Sinh = Unit()
+    Cosh = Unit()
+    InverseSqrt = Unit()
+    Unpack4Low = Unit()
+    Unpack4High = Unit()
+    Unpack8Low = Unit()
+    Unpack8High = Unit()
+    Reciprocal = Unit()
+    Opaque: ClassVar[type[OpaqueUnOp]]
+
+
+@variant("Opaque", newtype=True)
+class OpaqueUnOp(UnOp):
+    id: UInt32
+
+
+class AtomicOp(Variant):
+    Add = Unit()
+    Or = Unit()
+    And = Unit()
+    Xor = Unit()
+    Min = Unit()
+    Max = Unit()
+    Exchange = Unit()
+    CompareExchange = Unit()
+    CompareExchangeWeak = Unit()
+    FetchNand = Unit()
+    LruUpdate = Unit()
+    Opaque: ClassVar[type[OpaqueAtomicOp]]
+
+
+@variant("Opaque", newtype=True)
+class OpaqueAtomicOp(AtomicOp):
+    id: UInt32

@@ -1,0 +1,42 @@
+"""What the JSON reader, writer and schema share: serde's view of the descriptor's classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+import typing
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+#: Written only when a descriptor uses something that Rust lacks.
+FORMAT_VERSION = 1
+VERSION_KEY = "format_version"
+
+#: JSON has no NaN or infinity. Any NaN but the usual one is spelt by its bits, as "nan:0x7fc00001".
+USUAL_NAN = {32: 0x7FC0_0000, 64: 0x7FF8 << 48}
+NONFINITE_PATTERN = r"^(-?inf|nan|nan:0x[0-9a-fA-F]{8,16})$"
+
+
+class JsonField(NamedTuple):
+    name: str
+    annotation: Any
+    default: Any
+    is_extension: bool
+
+    @property
+    def is_required(self) -> bool:
+        # serde reads an absent Option as None.
+        return self.default is dataclasses.MISSING and not is_optional(self.annotation)
+
+
+@functools.cache
+def json_fields(cls: Any) -> tuple[JsonField, ...]:
+    # Only the fields are resolved: an enum's own annotations are for type checkers.
+    declared = SimpleNamespace(__annotations__={f.name: f.type for f in dataclasses.fields(cls)})
+    hints = typing.get_type_hints(declared, vars(sys.modules[cls.__module__]), include_extras=True)
+    return tuple(JsonField(f.name, hints[f.name], f.default, f.kw_only is True) for f in dataclasses.fields(cls))
+
+
+def is_optional(annotation: Any) -> bool:
+    return type(None) in typing.get_args(annotation)

@@ -1,0 +1,98 @@
+"""Descriptor to JSON, byte for byte as serde_json writes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from .enums import MemoryClass
+from .json_shapes import FORMAT_VERSION, USUAL_NAN, VERSION_KEY, json_fields
+from .kernel import KernelDescriptor
+from .kinds import KernelOpKind
+from .literals import FloatLiteral, LiteralValue, float_bits
+from .model import Variant
+from .op_table import spec_of
+
+#: Where the decimal point may stand, relative to the first digit, before serde_json turns to an exponent.
+_PLAIN_POINTS = {32: range(-5, 14), 64: range(-4, 17)}
+
+
+def write_json(descriptor: KernelDescriptor) -> str:
+    writer = Writer()
+    text = writer.write(descriptor)
+    return f'{{"{VERSION_KEY}":{FORMAT_VERSION},{text[1:]}' if writer.saw_extension else text
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.saw_extension = False
+
+    def write(self, item: Any) -> str:
+        if type(item) is int:
+            return str(item)
+        if isinstance(item, tuple):
+            return f"[{','.join(map(self.write, item))}]"
+        if isinstance(item, Variant):
+            return self._variant(item)
+        if isinstance(item, Enum):
+            self.saw_extension |= item is MemoryClass.Scalar
+            return f'"{item.value}"'
+        if item is None or isinstance(item, str | bool):
+            return json.dumps(item, ensure_ascii=False)
+        return self._record(item)
+
+    def _record(self, item: Any) -> str:
+        members = []
+        for field in json_fields(item.__class__):
+            value = getattr(item, field.name)
+            if not field.is_extension or value != field.default:
+                self.saw_extension |= field.is_extension
+                members.append(f'"{field.name}":{self.write(value)}')
+        return f"{{{','.join(members)}}}"
+
+    def _variant(self, item: Variant) -> str:
+        if isinstance(item, KernelOpKind):
+            self.saw_extension |= spec_of(item).is_extension
+        elif isinstance(item, LiteralValue):
+            self.saw_extension |= item.width == 64
+        member = item.variants[item.variant_name]
+        if member is item:
+            return f'"{item.variant_name}"'
+        if isinstance(item, FloatLiteral):
+            payload = _spell_float(item)
+        elif item.is_newtype:
+            payload = self.write(getattr(item, json_fields(member)[0].name))
+        else:
+            payload = self._record(item)
+        return f'{{"{item.variant_name}":{payload}}}'
+
+
+def _spell_float(literal: FloatLiteral) -> str:
+    value = literal.value
+    if math.isnan(value):
+        return '"nan"' if literal.bits == USUAL_NAN[literal.width] else f'"nan:{literal.bits:#x}"'
+    if math.isinf(value):
+        return f'"{value}"'
+    if value == 0:
+        return repr(value)
+    decimal = Decimal(repr(abs(value)) if literal.width == 64 else _shortest_f32(abs(value)))
+    digits = "".join(map(str, decimal.as_tuple().digits)).rstrip("0")
+    point = decimal.adjusted() + 1
+    if point not in _PLAIN_POINTS[literal.width]:
+        text = f"{digits[0]}.{digits[1:]}".rstrip(".") + f"e{point - 1}"
+    elif point <= 0:
+        text = f"0.{'0' * -point}{digits}"
+    else:
+        text = f"{digits[:point].ljust(point, '0')}.{digits[point:] or 0}"
+    return "-" * (value < 0) + text
+
+
+def _shortest_f32(value: float) -> str:
+    import numpy as np
+
+    text = np.format_float_scientific(np.float32(value), unique=True)
+    # Readers go through f64, and that second rounding can move the shortest spelling to a neighbour.
+    return text if float_bits(float(text), 32) == float_bits(value, 32) else f"{value:.8e}"

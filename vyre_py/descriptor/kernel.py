@@ -1,0 +1,187 @@
+"""`KernelDescriptor` and its parts."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import DescriptorError
+from .datatypes import DataType
+from .enums import BindingVisibility, MemoryClass, Profile
+from .kinds import KernelOpKind
+from .literals import LiteralValue
+from .model import FieldError, Flag, Name, UInt32, record
+from .op_table import Effect, spec_of
+
+#: Twice Rust's limit, and low enough that every walk over bodies can recurse.
+MAX_BODY_DEPTH = 128
+#: Shared and Scratch bindings are numbered from here, and all others below.
+WORKGROUP_SLOT_BASE = 1 << 24
+TRAP_SIDECAR_NAME = "__vyre_descriptor_trap_sidecar"
+
+
+@record
+class BindingSlot:
+    slot: UInt32
+    element_type: DataType
+    #: None: sized at launch.
+    element_count: UInt32 | None
+    memory_class: MemoryClass
+    visibility: BindingVisibility
+    name: Name
+    #: Promises about a `native` buffer: its first byte's alignment, that it overlaps no other that is written,
+    #: and that it may be any view, passed as its first address.
+    align: Literal[1, 2, 4, 8, 16, 32, 64, 128, 256] | None = field(default=None, kw_only=True)
+    noalias: Flag = field(default=False, kw_only=True)
+    strided: Flag = field(default=False, kw_only=True)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.memory_class in (MemoryClass.Shared, MemoryClass.Scratch)
+
+    @property
+    def is_writable(self) -> bool:
+        return self.visibility is not BindingVisibility.ReadOnly and self.memory_class is not MemoryClass.Scalar
+
+
+@record
+class BindingLayout:
+    slots: tuple[BindingSlot, ...] = ()
+
+
+@record
+class Dispatch:
+    workgroup_size: tuple[UInt32, UInt32, UInt32]
+
+    @classmethod
+    def new(cls, x: int, y: int, z: int) -> Dispatch:
+        return cls((x, y, z))
+
+
+@record
+class KernelOp:
+    kind: KernelOpKind
+    operands: tuple[UInt32, ...] = ()
+    result: UInt32 | None = None
+
+    def result_id_count(self) -> int:
+        return 0 if self.result is None else max(1, spec_of(self.kind).result_count(self.kind))
+
+    def result_ids(self) -> range:
+        """An op with several results numbers them upwards from `result`."""
+        first = self.result or 0
+        return range(first, first + self.result_id_count())
+
+
+@record
+class KernelBody:
+    ops: tuple[KernelOp, ...] = ()
+    child_bodies: tuple[KernelBody, ...] = ()
+    literals: tuple[LiteralValue, ...] = ()
+
+    def __post_init__(self) -> None:
+        depth = max((vars(child)["_depth"] + 1 for child in self.child_bodies), default=0)
+        if depth > MAX_BODY_DEPTH:
+            problem = f"bodies are nested more than {MAX_BODY_DEPTH} deep"
+            raise FieldError(problem, fix="flatten the control flow", owner="KernelBody")
+        vars(self)["_depth"] = depth
+
+
+@record
+class KernelDescriptor:
+    id: Name
+    bindings: BindingLayout
+    dispatch: Dispatch
+    body: KernelBody
+    profile: Profile = field(default=Profile.Vyre, kw_only=True)
+    subgroup_size: Literal[32, 64] = field(default=32, kw_only=True)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> KernelDescriptor:
+        from .json_reader import read_json
+
+        return read_json(text)
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str]) -> KernelDescriptor:
+        try:
+            return KernelDescriptor.from_json(Path(path).read_bytes())
+        except OSError as error:
+            raise DescriptorError(f"cannot read it: {error.strerror}", where=str(path), fix="check the path") from None
+        except DescriptorError as error:
+            raise DescriptorError(error.problem, where=f"{path}: {error.where}", fix=error.fix) from None
+
+    def to_json(self) -> str:
+        """As Rust's serde writes it. Whatever Rust lacks is written only when used, with a format version."""
+        from .json_writer import write_json
+
+        return write_json(self)
+
+    @staticmethod
+    def json_schema() -> dict[str, Any]:
+        from .json_schema import json_schema
+
+        return json_schema()
+
+    def summary(self) -> str:
+        """Counts the root body only, as Rust does."""
+        body = self.body
+        return (
+            f"{self.id or '<unnamed>'}: {len(body.ops)} ops, {len(self.bindings.slots)} bindings, "
+            f"{len(body.child_bodies)} child bodies, {len(body.literals)} literals, "
+            f"dispatch {list(self.dispatch.workgroup_size)}"
+        )
+
+    def summary_compact(self) -> str:
+        return f"{self.id or '<unnamed>'}({len(self.body.ops)} ops, {len(self.bindings.slots)} bindings)"
+
+    def total_ops(self) -> int:
+        return sum(len(body.ops) for body in bodies_of(self))
+
+    def body_count(self) -> int:
+        return sum(1 for _ in bodies_of(self))
+
+    def max_body_depth(self) -> int:
+        return int(vars(self.body)["_depth"])
+
+    def body_at(self, path: Sequence[int]) -> KernelBody | None:
+        body = self.body
+        for index in path:
+            if not 0 <= index < len(body.child_bodies):
+                return None
+            body = body.child_bodies[index]
+        return body
+
+    def is_empty(self) -> bool:
+        return self.total_ops() == 0
+
+    def has_side_effects(self) -> bool:
+        return any(Effect.SIDE_EFFECT in spec_of(op.kind).effects for op in self.ops_iter())
+
+    def is_pure(self) -> bool:
+        return not self.has_side_effects()
+
+    def ops_iter(self) -> Iterator[KernelOp]:
+        """Every op: a body's own, then those of each of its children."""
+        return (op for body in bodies_of(self) for op in body.ops)
+
+    def find_op_by_id(self, id: int) -> KernelOp | None:
+        return next((op for op in self.ops_iter() if op.result == id), None)
+
+    def dispatch_total_threads(self) -> int:
+        return min(math.prod(self.dispatch.workgroup_size), 2**32 - 1)
+
+    def with_id(self, id: str) -> KernelDescriptor:
+        return replace(self, id=id)
+
+
+def bodies_of(descriptor: KernelDescriptor) -> Iterator[KernelBody]:
+    pending = [descriptor.body]
+    while pending:
+        body = pending.pop()
+        yield body
+        pending.extend(reversed(body.child_bodies))

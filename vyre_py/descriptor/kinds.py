@@ -1,0 +1,263 @@
+"""`KernelOpKind`: what an op is. `op_table` gives each kind's operands, types and effects."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+from typing import Literal as OneOf
+
+from .datatypes import DataType
+from .enums import (
+    AtomicOp,
+    BinOp,
+    MatrixMmaElement,
+    MatrixMmaLayout,
+    MatrixMmaShape,
+    MemoryOrdering,
+    SubgroupReduceOp,
+    UnOp,
+)
+from .model import Byte, Flag, Name, UInt32, UInt64, Unit, Variant, record, variant
+
+if TYPE_CHECKING:
+    from . import kinds
+
+
+@record
+class OpaqueExprData:
+    extension_id: UInt32
+    extension_kind: Name
+    payload: tuple[Byte, ...] = ()
+
+
+@record
+class OpaqueNodeData:
+    extension_kind: Name
+    payload: tuple[Byte, ...] = ()
+
+
+class KernelOpKind(Variant):
+    Literal = Unit()
+    Copy = Unit()
+    LocalInvocationId = Unit()
+    GlobalInvocationId = Unit()
+    WorkgroupId = Unit()
+    SubgroupLocalId = Unit()
+    SubgroupSize = Unit()
+    LoadGlobal = Unit()
+    LoadShared = Unit()
+    LoadConstant = Unit()
+    BufferLength = Unit()
+    StoreGlobal = Unit()
+    StoreShared = Unit()
+    Fma = Unit()
+    Select = Unit()
+    SubgroupBallot = Unit()
+    SubgroupShuffle = Unit()
+    SubgroupBroadcast = Unit()
+    SubgroupAdd = Unit()
+    StructuredIfThen = Unit()
+    StructuredIfThenElse = Unit()
+    StructuredBlock = Unit()
+    Return = Unit()
+    LoopIndex: ClassVar[type[kinds.LoopIndex]]
+    LoopCarrierInit: ClassVar[type[kinds.LoopCarrierInit]]
+    LoopCarrier: ClassVar[type[kinds.LoopCarrier]]
+    LoopCarrierEnd: ClassVar[type[kinds.LoopCarrierEnd]]
+    BinOpKind: ClassVar[type[kinds.BinOpKind]]
+    UnOpKind: ClassVar[type[kinds.UnOpKind]]
+    MatrixMma: ClassVar[type[kinds.MatrixMma]]
+    Cast: ClassVar[type[kinds.Cast]]
+    Atomic: ClassVar[type[kinds.Atomic]]
+    SubgroupReduce: ClassVar[type[kinds.SubgroupReduce]]
+    StructuredForLoop: ClassVar[type[kinds.StructuredForLoop]]
+    Barrier: ClassVar[type[kinds.Barrier]]
+    Region: ClassVar[type[kinds.Region]]
+    AsyncLoad: ClassVar[type[kinds.AsyncLoad]]
+    AsyncStore: ClassVar[type[kinds.AsyncStore]]
+    AsyncWait: ClassVar[type[kinds.AsyncWait]]
+    Trap: ClassVar[type[kinds.Trap]]
+    Resume: ClassVar[type[kinds.Resume]]
+    IndirectDispatch: ClassVar[type[kinds.IndirectDispatch]]
+    Call: ClassVar[type[kinds.Call]]
+    OpaqueExpr: ClassVar[type[kinds.OpaqueExpr]]
+    OpaqueNode: ClassVar[type[kinds.OpaqueNode]]
+
+    # Beyond Rust's.
+    LoadScalar = Unit()
+    NumWorkgroups = Unit()
+    CopyAsyncCommit = Unit()
+    Convert: ClassVar[type[kinds.Convert]]
+    Bitcast: ClassVar[type[kinds.Bitcast]]
+    LoadVector: ClassVar[type[kinds.LoadVector]]
+    StoreVector: ClassVar[type[kinds.StoreVector]]
+    LoadMatrix: ClassVar[type[kinds.LoadMatrix]]
+    CopyAsync: ClassVar[type[kinds.CopyAsync]]
+    CopyAsyncWait: ClassVar[type[kinds.CopyAsyncWait]]
+
+
+@variant()
+class LoopIndex(KernelOpKind):
+    loop_var: Name
+
+
+@variant()
+class LoopCarrierInit(KernelOpKind):
+    name: Name
+
+
+@variant()
+class LoopCarrier(KernelOpKind):
+    name: Name
+
+
+@variant()
+class LoopCarrierEnd(KernelOpKind):
+    name: Name
+
+
+@variant(newtype=True)
+class BinOpKind(KernelOpKind):
+    op: BinOp
+
+
+@variant(newtype=True)
+class UnOpKind(KernelOpKind):
+    op: UnOp
+
+
+@variant()
+class MatrixMma(KernelOpKind):
+    shape: MatrixMmaShape
+    a_layout: MatrixMmaLayout
+    b_layout: MatrixMmaLayout
+    a_type: MatrixMmaElement
+    b_type: MatrixMmaElement
+    accum_type: MatrixMmaElement
+
+
+@variant()
+class Cast(KernelOpKind):
+    target: DataType
+
+
+@variant()
+class Atomic(KernelOpKind):
+    op: AtomicOp
+    ordering: MemoryOrdering
+
+
+@variant()
+class SubgroupReduce(KernelOpKind):
+    op: SubgroupReduceOp
+
+
+@variant()
+class StructuredForLoop(KernelOpKind):
+    loop_var: Name
+
+
+@variant()
+class Barrier(KernelOpKind):
+    ordering: MemoryOrdering
+
+
+@variant()
+class Region(KernelOpKind):
+    generator: Name
+
+
+@variant()
+class AsyncLoad(KernelOpKind):
+    tag: Name
+
+
+@variant()
+class AsyncStore(KernelOpKind):
+    tag: Name
+
+
+@variant()
+class AsyncWait(KernelOpKind):
+    tag: Name
+
+
+@variant()
+class Trap(KernelOpKind):
+    tag: Name
+
+
+@variant()
+class Resume(KernelOpKind):
+    tag: Name
+
+
+@variant()
+class IndirectDispatch(KernelOpKind):
+    count_offset: UInt64
+
+
+@variant()
+class Call(KernelOpKind):
+    op_id: Name
+
+
+@variant(newtype=True)
+class OpaqueExpr(KernelOpKind):
+    data: OpaqueExprData
+
+
+@variant(newtype=True)
+class OpaqueNode(KernelOpKind):
+    data: OpaqueNodeData
+
+
+@variant()
+class Convert(KernelOpKind):
+    """Keeps the value where `Cast` keeps Rust's rules: extends by the source's sign, and gives true 16-bit floats."""
+
+    target: DataType
+
+
+@variant()
+class Bitcast(KernelOpKind):
+    """The same bits as another type of the same size."""
+
+    target: DataType
+
+
+@variant()
+class LoadVector(KernelOpKind):
+    """`count` values of type `element`, unconverted, from one naturally aligned access of at most 16 bytes."""
+
+    element: DataType
+    count: OneOf[1, 2, 4, 8, 16]
+
+
+@variant()
+class StoreVector(KernelOpKind):
+    """The inverse of `LoadVector`."""
+
+    element: DataType
+    count: OneOf[1, 2, 4, 8, 16]
+
+
+@variant()
+class LoadMatrix(KernelOpKind):
+    """`count` 8x8 tiles of 16-bit elements from shared memory, as MMA fragments. Lane 8t + r names row r of tile t."""
+
+    count: OneOf[1, 2, 4]
+    transpose: Flag = False
+
+
+@variant()
+class CopyAsync(KernelOpKind):
+    """Starts copying `size` bytes from global to shared memory, or filling them with zeros if not enabled."""
+
+    size: OneOf[4, 8, 16]
+
+
+@variant()
+class CopyAsyncWait(KernelOpKind):
+    """Waits until at most `pending` of this invocation's committed groups of copies are unfinished."""
+
+    pending: Byte

@@ -1,0 +1,139 @@
+"""Each op kind, defined once: its operands, results, effects and type rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import Any
+
+from . import type_rules as rules
+from .kinds import KernelOpKind
+from .value_types import U32
+
+
+class Operand(Enum):
+    """What the integer at one operand position means."""
+
+    VALUE = auto()
+    AXIS = auto()
+    POOL = auto()
+    BODY = auto()
+    #: A binding's slot, and what the op does with its contents.
+    MEASURED = auto()
+    READ = auto()
+    WRITTEN = auto()
+    UPDATED = auto()
+
+
+class Effect(Flag):
+    NONE = 0
+    SIDE_EFFECT = auto()
+    #: Involves other invocations, so none of them may leave early.
+    COLLECTIVE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class OpSpec:
+    operands: tuple[Operand, ...] | Callable[[Any], tuple[Operand, ...]]
+    results: int | Callable[[Any], int]
+    #: None where the types come from the op's surroundings: literals, carriers and loop indices.
+    rule: rules.Rule | None
+    effects: Effect = Effect.NONE
+    #: Whether any number of further values may follow.
+    is_variadic: bool = False
+    is_extension: bool = False
+    is_native_only: bool = False
+
+    def operand_kinds(self, kind: KernelOpKind) -> tuple[Operand, ...]:
+        return self.operands if isinstance(self.operands, tuple) else self.operands(kind)
+
+    def result_count(self, kind: KernelOpKind) -> int:
+        return self.results if isinstance(self.results, int) else self.results(kind)
+
+
+VALUE, AXIS, POOL, BODY, MEASURED, READ, WRITTEN, UPDATED = Operand
+_EFFECT, _COLLECTIVE = Effect.SIDE_EFFECT, Effect.COLLECTIVE
+_WORD, _NOTHING = rules.gives(U32), rules.gives()
+
+
+def _atomic_operands(kind: Any) -> tuple[Operand, ...]:
+    return (UPDATED, VALUE, VALUE, VALUE) if kind.op in rules.COMPARING_ATOMICS else (UPDATED, VALUE, VALUE)
+
+
+def _vector_operands(kind: Any) -> tuple[Operand, ...]:
+    return (WRITTEN, VALUE, *[VALUE] * kind.count)
+
+
+def _count(kind: Any) -> int:
+    return int(kind.count)
+
+
+_NATIVE = {"is_extension": True, "is_native_only": True}
+_ROWS = {
+    "Literal": OpSpec((POOL,), 1, None),
+    "Copy": OpSpec((VALUE,), 1, rules.copy),
+    "LocalInvocationId GlobalInvocationId WorkgroupId": OpSpec((AXIS,), 1, _WORD),
+    "SubgroupLocalId SubgroupSize": OpSpec((), 1, _WORD, _COLLECTIVE),
+    "LoopIndex LoopCarrier": OpSpec((), 1, None),
+    "LoopCarrierInit LoopCarrierEnd": OpSpec((VALUE,), 0, None, _EFFECT),
+    "LoadGlobal LoadShared LoadConstant": OpSpec((READ, VALUE), 1, rules.load),
+    "StoreGlobal StoreShared": OpSpec((WRITTEN, VALUE, VALUE), 0, rules.store, _EFFECT),
+    "BufferLength": OpSpec((MEASURED,), 1, rules.length),
+    "Atomic": OpSpec(_atomic_operands, 1, rules.atomic, _EFFECT),
+    "BinOpKind": OpSpec((VALUE, VALUE), 1, rules.operator),
+    "UnOpKind": OpSpec((VALUE,), 1, rules.operator),
+    "Fma": OpSpec((VALUE,) * 3, 1, rules.fma),
+    "Select": OpSpec((VALUE,) * 3, 1, rules.select),
+    "Cast": OpSpec((VALUE,), 1, rules.cast),
+    "MatrixMma": OpSpec((VALUE,) * 10, 4, rules.mma, _COLLECTIVE),
+    "SubgroupBallot": OpSpec((VALUE,), 1, rules.ballot, _COLLECTIVE),
+    "SubgroupShuffle SubgroupBroadcast": OpSpec((VALUE, VALUE), 1, rules.shuffle, _COLLECTIVE),
+    "SubgroupAdd": OpSpec((VALUE,), 1, rules.subgroup_sum, _COLLECTIVE),
+    "SubgroupReduce": OpSpec((VALUE,), 1, rules.subgroup_reduce, _COLLECTIVE),
+    "StructuredIfThen": OpSpec((VALUE, BODY), 0, rules.condition),
+    "StructuredIfThenElse": OpSpec((VALUE, BODY, BODY), 0, rules.condition),
+    "StructuredForLoop": OpSpec((VALUE, VALUE, BODY), 0, rules.words),
+    "StructuredBlock Region": OpSpec((BODY,), 0, _NOTHING),
+    "Return Resume": OpSpec((), 0, _NOTHING, _EFFECT),
+    "Trap": OpSpec((VALUE,), 0, rules.words, _EFFECT),
+    "Barrier": OpSpec((), 0, _NOTHING, _EFFECT | _COLLECTIVE),
+    "AsyncLoad AsyncStore": OpSpec((READ, WRITTEN, VALUE, VALUE), 0, rules.byte_copy, _EFFECT),
+    "AsyncWait": OpSpec((), 0, _NOTHING),
+    "IndirectDispatch": OpSpec((READ,), 0, rules.refuse("read the count on the host and pass it as the grid")),
+    "Call": OpSpec((), 1, rules.refuse("inline the callee before saving the descriptor"), _EFFECT, is_variadic=True),
+    "OpaqueExpr": OpSpec((), 1, rules.opaque, _EFFECT, is_variadic=True),
+    "OpaqueNode": OpSpec((), 0, rules.opaque, _EFFECT, is_variadic=True),
+    # Beyond Rust's.
+    "LoadScalar": OpSpec((READ,), 1, rules.load_scalar, is_extension=True),
+    "NumWorkgroups": OpSpec((AXIS,), 1, _WORD, is_extension=True),
+    "Convert": OpSpec((VALUE,), 1, rules.convert, is_extension=True),
+    "Bitcast": OpSpec((VALUE,), 1, rules.bitcast, is_extension=True),
+    "LoadVector": OpSpec((READ, VALUE), _count, rules.load_vector, is_extension=True),
+    "StoreVector": OpSpec(_vector_operands, 0, rules.store_vector, _EFFECT, is_extension=True),
+    "LoadMatrix": OpSpec((READ, VALUE), _count, rules.load_matrix, _COLLECTIVE, **_NATIVE),
+    "CopyAsync": OpSpec((READ, VALUE, WRITTEN, VALUE, VALUE), 0, rules.copy_async, _EFFECT, **_NATIVE),
+    "CopyAsyncCommit CopyAsyncWait": OpSpec((), 0, _NOTHING, _EFFECT, **_NATIVE),
+}
+OP_TABLE = {name: spec for names, spec in _ROWS.items() for name in names.split()}
+
+#: The binary operators that are subgroup ops under an older name.
+_SUBGROUP_OPERATORS = frozenset(("Shuffle", "Ballot", "WaveReduce", "WaveBroadcast"))
+
+
+def spec_of(kind: KernelOpKind) -> OpSpec:
+    return OP_TABLE[kind.variant_name]
+
+
+def is_collective(kind: KernelOpKind) -> bool:
+    if isinstance(kind, KernelOpKind.BinOpKind):
+        return kind.op.variant_name in _SUBGROUP_OPERATORS
+    return Effect.COLLECTIVE in spec_of(kind).effects
+
+
+def op_name(kind: KernelOpKind) -> str:
+    """The kind as messages name it, such as `BinOpKind(Add)`."""
+    operator = getattr(kind, "op", None)
+    if operator is None:
+        return kind.variant_name
+    return f"{kind.variant_name}({operator.name if isinstance(operator, Enum) else operator.variant_name})"

@@ -1,0 +1,67 @@
+"""A verified descriptor with its integers decoded and its types known: what lowering and the interpreter read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .kernel import BindingSlot, KernelDescriptor
+from .op_table import op_name
+from .value_types import ValueType
+
+
+@dataclass(eq=False, slots=True)
+class Ref:
+    """One definition of a result id."""
+
+    type: ValueType
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """A carrier. Uses of one name that could not share a register, such as f32 and u32, are separate variables."""
+
+    name: str
+    #: Reads and writes may differ from this in signedness, never in size.
+    type: ValueType
+    #: Whether some path reads it unassigned, which gives zero.
+    may_be_unassigned: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An op. `args` are its value operands in order, each to be cast to its entry in `arg_types` before use."""
+
+    kind: Any
+    body_path: tuple[int, ...]
+    op_index: int
+    args: Sequence[Ref] = ()
+    arg_types: Sequence[ValueType] = ()
+    results: Sequence[Ref] = ()
+    bindings: Sequence[BindingSlot] = ()
+    bodies: Sequence[list[Node]] = ()
+    #: An id's axis, a Literal's `LiteralValue`, a carrier op's `Variable`, or the `Ref` of a loop's index.
+    detail: Any = None
+    #: For a loop, the variables that are assigned anywhere inside it.
+    assigned: Sequence[Variable] = ()
+
+    @property
+    def place(self) -> str:
+        return f"body {list(self.body_path)}, op {self.op_index} ({op_name(self.kind)})"
+
+
+@dataclass(eq=False, slots=True)
+class ResolvedKernel:
+    descriptor: KernelDescriptor
+    body: list[Node]
+    variables: list[Variable] = field(default_factory=list)
+
+    def nodes(self) -> Iterator[Node]:
+        """Every node, in program order."""
+        pending = self.body[::-1]
+        while pending:
+            node = pending.pop()
+            yield node
+            for body in reversed(node.bodies):
+                pending.extend(reversed(body))

@@ -1,0 +1,54 @@
+"""How a kernel is called, on any device. It is decided once, from the descriptor as given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .enums import MemoryClass, MemoryOrdering, Profile
+from .kernel import TRAP_SIDECAR_NAME, BindingSlot
+from .kinds import KernelOpKind
+from .op_table import is_collective
+from .resolved import ResolvedKernel
+
+#: The tag of the trap that a `GridSync` barrier raises when the grid has more than one workgroup.
+GRID_SYNC_TAG = "GridSync needs a grid of one workgroup"
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    name: str
+    profile: Profile
+    block: tuple[int, int, int]
+    #: The scalars and host buffers that `launch` takes, in order.
+    parameters: tuple[BindingSlot, ...]
+    #: The slots of the buffers whose longest length is the default `element_count`.
+    sizing_slots: tuple[int, ...]
+    #: Whether invocations whose global x is `element_count` or more do nothing.
+    exits_early: bool
+    #: A trap is recorded by its tag's position here, counting from 1.
+    trap_tags: tuple[str, ...]
+
+
+def signature_of(kernel: ResolvedKernel) -> Signature:
+    descriptor = kernel.descriptor
+    bindings = [binding for binding in descriptor.bindings.slots if binding.name != TRAP_SIDECAR_NAME]
+    parameters = tuple(binding for binding in bindings if not binding.is_shared)
+    buffers = [binding for binding in parameters if binding.memory_class is not MemoryClass.Scalar]
+    has_shared = len(parameters) < len(bindings)
+
+    kinds = dict.fromkeys(node.kind for node in kernel.nodes())
+    has_atomics = any(isinstance(kind, KernelOpKind.Atomic) for kind in kinds)
+    tags = [kind.tag for kind in kinds if isinstance(kind, KernelOpKind.Trap)]
+    if KernelOpKind.Barrier(MemoryOrdering.GridSync) in kinds:
+        tags.append(GRID_SYNC_TAG)
+
+    outputs = [] if has_shared or has_atomics else [binding for binding in buffers if binding.is_writable]
+    return Signature(
+        name=descriptor.id,
+        profile=descriptor.profile,
+        block=descriptor.dispatch.workgroup_size,
+        parameters=parameters,
+        sizing_slots=tuple(binding.slot for binding in outputs or buffers),
+        exits_early=descriptor.profile is Profile.Vyre and not has_shared and not any(map(is_collective, kinds)),
+        trap_tags=tuple(dict.fromkeys(tags)),
+    )

@@ -1,0 +1,395 @@
+"""The type rule of each op. A rule returns the types its operands are converted to, and those of its results.
+
+Implicit conversions follow `Cast`. The rules accept what Rust turns into valid PTX, such as i32 beside u32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .datatypes import DataType
+from .enums import (
+    AtomicOp,
+    BinOp,
+    MatrixMmaElement,
+    MatrixMmaLayout,
+    MemoryClass,
+    Profile,
+    SubgroupReduceOp,
+    UnOp,
+)
+from .value_types import (
+    BOOL,
+    BOOL32,
+    F32,
+    STORAGE,
+    U32,
+    U64,
+    Family,
+    ValueType,
+    common_type,
+    element_size,
+    loaded,
+    promoted,
+)
+
+if TYPE_CHECKING:
+    from .kernel import BindingSlot
+
+
+class Site(NamedTuple):
+    """All that a rule may look at."""
+
+    kind: Any
+    types: Sequence[ValueType]
+    bindings: Sequence[BindingSlot]
+    profile: Profile
+    subgroup_size: int
+
+
+Typing = tuple[tuple[ValueType, ...], tuple[ValueType, ...]]
+Rule = Callable[[Site], Typing]
+
+
+class RuleError(Exception):
+    def __init__(self, problem: str, fix: str) -> None:
+        self.problem, self.fix = problem, fix
+
+
+class Mismatch(RuleError):
+    """An operand has the wrong type."""
+
+
+class Misuse(RuleError):
+    """The op cannot be applied to this binding."""
+
+    def __init__(self, binding: BindingSlot, problem: str, fix: str) -> None:
+        super().__init__(f"binding {binding.name!r} {problem}", fix)
+        self.slot = binding.slot
+
+
+class NoMeaning(RuleError):
+    """The op is well formed, and loads and saves, but cannot be compiled."""
+
+
+class NoStorage(NoMeaning):
+    def __init__(self, data_type: DataType) -> None:
+        fix = f"pack it into one of {', '.join(each.variant_name for each in STORAGE)}"
+        super().__init__(f"{data_type!r} has no scalar storage", fix)
+
+
+_INTS, _FLOATS = (Family.INT,), (Family.FLOAT,)
+_NUMBERS = (Family.INT, Family.FLOAT)
+_BITS = (Family.INT, Family.BOOL)
+_SCALARS = (Family.INT, Family.FLOAT, Family.BOOL)
+_FAMILY_NAMES = {Family.BOOL: "a bool", Family.INT: "an integer", Family.FLOAT: "a float", Family.VECTOR: "a vector"}
+
+
+def storage_of(data_type: DataType) -> ValueType:
+    if data_type not in STORAGE:
+        raise NoStorage(data_type)
+    return STORAGE[data_type]
+
+
+def _one_of(families: Sequence[Family], type_: ValueType, role: str = "the operand") -> ValueType:
+    if type_.family not in families:
+        wanted = " or ".join(_FAMILY_NAMES[family] for family in families)
+        raise Mismatch(f"{role} is {type_}, not {wanted}", "cast it, or choose an op for its type")
+    return promoted(type_)
+
+
+def _meet(families: Sequence[Family], types: Sequence[ValueType]) -> ValueType:
+    first = _one_of(families, types[0])
+    for other in types[1:]:
+        if common_type(first, other) is None:
+            raise Mismatch(f"the operands are {types[0]} and {other}", "cast them to one type")
+    return first
+
+
+def _exactly(wanted: ValueType, type_: ValueType, role: str) -> ValueType:
+    if common_type(wanted, type_) is None:
+        raise Mismatch(f"{role} is {type_}, not {wanted}", f"cast it to {wanted}")
+    return wanted
+
+
+def _truth(type_: ValueType) -> ValueType:
+    if type_.family not in _BITS:
+        raise Mismatch(f"the condition is {type_}, not a bool or an integer", "compare it with zero")
+    return BOOL
+
+
+def _index(site: Site, type_: ValueType) -> ValueType:
+    if site.profile is Profile.Native:
+        return _one_of(_INTS, type_, "the index")
+    return _exactly(U32, type_, "the index")
+
+
+def gives(*results: ValueType) -> Rule:
+    return lambda site: ((), results)
+
+
+def words(site: Site) -> Typing:
+    return tuple(_exactly(U32, type_, "the operand") for type_ in site.types), ()
+
+
+def condition(site: Site) -> Typing:
+    return (_truth(site.types[0]),), ()
+
+
+def copy(site: Site) -> Typing:
+    return (site.types[0],), (site.types[0],)
+
+
+def refuse(fix: str) -> Rule:
+    def rule(site: Site) -> Typing:
+        raise NoMeaning("it has no meaning outside the Rust runtime", fix)
+
+    return rule
+
+
+def _closed(families: Sequence[Family]) -> Rule:
+    def rule(site: Site) -> Typing:
+        type_ = _meet(families, site.types)
+        return (type_,) * len(site.types), (type_,)
+
+    return rule
+
+
+def _test(families: Sequence[Family]) -> Rule:
+    return lambda site: ((_meet(families, site.types),) * len(site.types), (BOOL,))
+
+
+def _logical(site: Site) -> Typing:
+    return tuple(map(_truth, site.types)), (BOOL,)
+
+
+def _shift(site: Site) -> Typing:
+    type_ = _one_of(_INTS, site.types[0])
+    _one_of(_INTS, site.types[1], "the count")
+    return (type_, U32), (type_,)
+
+
+def _unpack(site: Site) -> Typing:
+    return (_exactly(U32, site.types[0], "the operand"),), (U32,)
+
+
+def ballot(site: Site) -> Typing:
+    return (_truth(site.types[0]), *site.types[1:]), (U64 if site.subgroup_size == 64 else U32,)
+
+
+def shuffle(site: Site) -> Typing:
+    return (site.types[0], _exactly(U32, site.types[1], "the lane")), (site.types[0],)
+
+
+def subgroup_sum(site: Site) -> Typing:
+    return _reduction(_NUMBERS, site)
+
+
+def subgroup_reduce(site: Site) -> Typing:
+    is_bitwise = site.kind.op in (SubgroupReduceOp.And, SubgroupReduceOp.Or, SubgroupReduceOp.Xor)
+    return _reduction(_BITS if is_bitwise else _NUMBERS, site)
+
+
+def _reduction(families: Sequence[Family], site: Site) -> Typing:
+    type_ = _one_of(families, site.types[0])
+    return (type_, *site.types[1:]), (type_,)
+
+
+def _by_name(enum: Any, rows: dict[str, Rule]) -> dict[Any, Rule]:
+    return {enum.variants[name]: rule for names, rule in rows.items() for name in names.split()}
+
+
+_OPERATORS = _by_name(
+    BinOp,
+    {
+        "Add Sub Mul Div Min Max WrappingAdd WrappingSub": _closed(_NUMBERS),
+        "Mod AbsDiff MulHigh SaturatingAdd SaturatingSub SaturatingMul": _closed(_INTS),
+        "BitAnd BitOr BitXor": _closed(_BITS),
+        "Shl Shr RotateLeft RotateRight": _shift,
+        "Eq Ne": _test(_SCALARS),
+        "Lt Gt Le Ge": _test(_NUMBERS),
+        "And Or": _logical,
+        "Shuffle WaveBroadcast": shuffle,
+        "Ballot": ballot,
+        "WaveReduce": subgroup_sum,
+    },
+) | _by_name(
+    UnOp,
+    {
+        "Negate Abs Sign": _closed(_NUMBERS),
+        "BitNot Popcount Clz Ctz ReverseBits": _closed(_INTS),
+        "LogicalNot": _logical,
+        "Floor Ceil Round Trunc Sqrt InverseSqrt Reciprocal": _closed(_FLOATS),
+        "Exp Exp2 Log Log2 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh": _closed(_FLOATS),
+        "IsNan IsInf IsFinite": _test(_FLOATS),
+        "Unpack4Low Unpack4High Unpack8Low Unpack8High": _unpack,
+    },
+)
+opaque = refuse("expand the extension into ordinary ops before saving the descriptor")
+fma = _closed(_FLOATS)
+
+
+def operator(site: Site) -> Typing:
+    return _OPERATORS.get(site.kind.op, opaque)(site)
+
+
+def select(site: Site) -> Typing:
+    test, left, right = site.types
+    type_ = left if left is right else _meet(tuple(Family), (left, right))
+    return (_truth(test), type_, type_), (type_,)
+
+
+def _value_type(data_type: DataType) -> ValueType:
+    type_ = storage_of(data_type)
+    if type_.family is Family.FLOAT and type_.bits == 8:
+        raise Mismatch(f"{type_} is a storage format, not a type of values", "use Cast, LoadGlobal or StoreGlobal")
+    return type_
+
+
+def cast(site: Site) -> Typing:
+    target = storage_of(site.kind.target)
+    return (site.types[0],), (BOOL if target is BOOL32 else loaded(target),)
+
+
+def convert(site: Site) -> Typing:
+    target = _value_type(site.kind.target)
+    _one_of(_SCALARS, site.types[0])
+    _one_of(_SCALARS, target, "the target")
+    return (site.types[0],), (BOOL if target is BOOL32 else target,)
+
+
+def bitcast(site: Site) -> Typing:
+    source, target = site.types[0], _value_type(site.kind.target)
+    _one_of(_NUMBERS, source)
+    _one_of(_NUMBERS, target, "the target")
+    if source.bits != target.bits:
+        raise Mismatch(f"{source} and {target} differ in size", "convert to a type of the same size first")
+    return (source,), (target,)
+
+
+def mma(site: Site) -> Typing:
+    kind = site.kind
+    if (kind.a_layout, kind.b_layout) != (MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor):
+        fix = "use RowMajor for A and ColMajor for B, and transpose while loading"
+        raise NoMeaning("M16N8K16 has a fragment layout only for a row-major A and a column-major B", fix)
+    if kind.a_type is not kind.b_type or kind.a_type is MatrixMmaElement.F32:
+        problem = f"tensor cores do not multiply {kind.a_type.name} by {kind.b_type.name}"
+        raise NoMeaning(problem, "make A and B both F16, both BF16 or both TF32")
+    if kind.accum_type is not MatrixMmaElement.F32:
+        raise NoMeaning(f"M16N8K16 does not accumulate in {kind.accum_type.name}", "use F32 as accum_type")
+    # A TF32 element fills its word, so it may be given as the f32 that it is.
+    takes_floats = kind.a_type is MatrixMmaElement.TF32
+    fragments = [F32 if takes_floats and t is F32 else _exactly(U32, t, "an A or B word") for t in site.types[:6]]
+    sums = [_exactly(F32, type_, "an accumulator") for type_ in site.types[6:]]
+    return (*fragments, *sums), (F32,) * 4
+
+
+def _buffer(binding: BindingSlot) -> ValueType:
+    if binding.memory_class is MemoryClass.Scalar:
+        raise Misuse(binding, "is a scalar, not a buffer", "read it with LoadScalar")
+    return storage_of(binding.element_type)
+
+
+def alignment_of(binding: BindingSlot, profile: Profile) -> int:
+    """What the binding's first address is known to be a multiple of."""
+    least = 16 if binding.is_shared or profile is Profile.Vyre else element_size(binding.element_type)
+    return max(least, binding.align or 1)
+
+
+def _wide_access(site: Site, binding: BindingSlot, size: int) -> None:
+    _buffer(binding)
+    if size > 16:
+        raise Mismatch(f"the access is {size} bytes wide, and the limit is 16", "split it")
+    if alignment_of(binding, site.profile) < size:
+        raise Misuse(binding, f"is not known to be aligned for a {size}-byte access", f"declare it with align={size}")
+
+
+def load_scalar(site: Site) -> Typing:
+    if site.bindings[0].memory_class is not MemoryClass.Scalar:
+        raise Misuse(site.bindings[0], "is a buffer, not a scalar", "load an element of it")
+    return (), (_value_type(site.bindings[0].element_type),)
+
+
+def _sized(site: Site, binding: BindingSlot) -> None:
+    _buffer(binding)
+    if site.profile is Profile.Native and binding.element_count is None:
+        raise Misuse(binding, "has no length that a native kernel can see", "declare one, or pass it as a scalar")
+
+
+def length(site: Site) -> Typing:
+    _sized(site, site.bindings[0])
+    return (), (U32,)
+
+
+def byte_copy(site: Site) -> Typing:
+    for binding in site.bindings:
+        _sized(site, binding)
+    return words(site)
+
+
+def load(site: Site) -> Typing:
+    return (_index(site, site.types[0]),), (loaded(_buffer(site.bindings[0])),)
+
+
+def _stored(element: ValueType, value: ValueType) -> ValueType:
+    """Integers and bools go into any integer or Bool binding of their width or less."""
+    wanted = U32 if element is BOOL32 else loaded(element)
+    is_word = wanted.family is Family.INT and value.family is Family.BOOL
+    return wanted if is_word else _exactly(wanted, value, "the stored value")
+
+
+def store(site: Site) -> Typing:
+    element, (index, value) = _buffer(site.bindings[0]), site.types
+    if value is element and loaded(element) is F32:
+        value = F32
+    return (_index(site, index), _stored(element, value)), ()
+
+
+def load_vector(site: Site) -> Typing:
+    element = _vector_element(site)
+    return (_index(site, site.types[0]),), (element,) * site.kind.count
+
+
+def store_vector(site: Site) -> Typing:
+    element = _vector_element(site)
+    values = [_exactly(element, type_, "a stored value") for type_ in site.types[1:]]
+    return (_index(site, site.types[0]), *values), ()
+
+
+def _vector_element(site: Site) -> ValueType:
+    element = _value_type(site.kind.element)
+    _one_of(_NUMBERS, element, "the element")
+    _wide_access(site, site.bindings[0], element.bits // 8 * site.kind.count)
+    return element
+
+
+def load_matrix(site: Site) -> Typing:
+    if not site.bindings[0].is_shared:
+        raise Misuse(site.bindings[0], "is not in shared memory", "copy the tile to a Shared binding first")
+    return (_index(site, site.types[0]),), (U32,) * site.kind.count
+
+
+def copy_async(site: Site) -> Typing:
+    for binding, is_shared in zip(site.bindings, (False, True), strict=True):
+        if binding.is_shared != is_shared:
+            raise Misuse(binding, "is in the wrong memory", "copy from a Global binding to a Shared one")
+        _wide_access(site, binding, site.kind.size)
+    return (_index(site, site.types[0]), _index(site, site.types[1]), _truth(site.types[2])), ()
+
+
+COMPARING_ATOMICS = (AtomicOp.CompareExchange, AtomicOp.CompareExchangeWeak)
+_FLOAT_ATOMICS = (AtomicOp.Add, AtomicOp.Exchange, *COMPARING_ATOMICS)
+
+
+def atomic(site: Site) -> Typing:
+    if isinstance(site.kind.op, AtomicOp.Opaque):
+        return opaque(site)
+    binding = site.bindings[0]
+    element = _buffer(binding)
+    if element.family is Family.VECTOR or element.bits < 32:
+        raise Misuse(binding, f"holds {element}, which has no atomics", "use a 32- or 64-bit element type")
+    if element.family is Family.FLOAT and site.kind.op not in _FLOAT_ATOMICS:
+        raise Mismatch(f"there is no atomic {site.kind.op.variant_name} of {element}", "use an integer binding")
+    values = [_stored(element, type_) for type_ in site.types[1:]]
+    return (_index(site, site.types[0]), *values), (element,)

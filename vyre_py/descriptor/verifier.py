@@ -1,0 +1,303 @@
+"""Checks a descriptor and, in the same walk, resolves it.
+
+Checked: Rust's ten structural rules, operand counts, scopes, types, slots, visibility, carrier and loop names.
+Not checked: what depends on a target (limits, features) or on data (bounds, races, divergence).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..errors import DescriptorError, EmitError
+from .carriers import Arm, Carriers
+from .check_bindings import check_header
+from .enums import BindingVisibility, Profile
+from .findings import VerifyError
+from .findings import VerifyErrorKind as Kind
+from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
+from .kinds import KernelOpKind
+from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec
+from .resolved import Node, Ref, ResolvedKernel
+from .scoped import ScopedDict
+from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, Site
+from .value_types import LITERAL_TYPES, STORAGE, U32, Family, ValueType
+
+#: A body may be entered by several ops, so a small file can describe a vast kernel.
+MAX_OPS = 1_000_000
+_ERRORS_SHOWN = 20
+
+#: The result of a faulty op. Whatever uses it goes unchecked, so that one fault is reported once.
+_UNKNOWN = Ref(ValueType("unknown", Family.INT, 0))
+
+
+def verify(descriptor: KernelDescriptor) -> list[VerifyError]:
+    """Every fault in the descriptor; empty if it is valid."""
+    return _Walk(descriptor).errors
+
+
+def resolve(descriptor: KernelDescriptor) -> ResolvedKernel:
+    """Raises `EmitError` if the descriptor is invalid or uses something that has no meaning."""
+    walk = _Walk(descriptor)
+    if errors := [error for error in walk.errors if error.stops_compilation]:
+        raise _rejection(errors)
+    if walk.refusal:
+        raise walk.refusal
+    return ResolvedKernel(descriptor, walk.root, list(walk.carriers.variables.values()))
+
+
+def _rejection(errors: list[VerifyError]) -> EmitError:
+    first = errors[0]
+    problem, fix, where = first.problem, first.fix, first.where
+    if len(errors) > 1:
+        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
+        problem, where = f"the descriptor has {len(errors)} errors:\n{listing}", ""
+        fix = "correct each of them; `verify` lists them all"
+    rejection: EmitError
+    if isinstance(first.kind, Kind.UndeclaredSlot | Kind.InvalidBinding):
+        rejection = EmitError.InvalidBinding(problem, slot=first.kind.slot, fix=fix, where=where)
+    else:
+        rejection = EmitError.InvalidDescriptor(problem, fix=fix, where=where)
+    rejection.errors = errors
+    return rejection
+
+
+@dataclass(slots=True)
+class _Frame:
+    """A body being walked."""
+
+    body: KernelBody
+    path: tuple[int, ...]
+    defined: set[int] = field(default_factory=set)
+    entered: set[int] = field(default_factory=set)
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Walk:
+    def __init__(self, descriptor: KernelDescriptor) -> None:
+        if not isinstance(descriptor, KernelDescriptor):
+            problem = f"expected a KernelDescriptor, got a {type(descriptor).__name__}"
+            raise DescriptorError(problem, fix="load one with KernelDescriptor.from_json, or build one")
+        self.descriptor = descriptor
+        self.errors = list(check_header(descriptor))
+        self.refusal: EmitError | None = None
+        self.carriers = Carriers()
+        self.root: list[Node] = []
+        self._bindings = {binding.slot: binding for binding in descriptor.bindings.slots}
+        self._values: ScopedDict[int, Ref] = ScopedDict()
+        self._loops: ScopedDict[str, Ref] = ScopedDict()
+        self._ever_defined: set[int] = set()
+        self._faulty_carriers: set[str] = set()
+        self._is_reachable = True
+        self._budget = MAX_OPS
+        for binding in descriptor.bindings.slots:
+            if binding.element_type not in STORAGE:
+                self._refuse(NoStorage(binding.element_type), f"binding {binding.name!r}")
+        try:
+            self.root = self._body(descriptor.body, ())
+        except _TooLarge:
+            problem = f"the kernel has more than {MAX_OPS:,} ops, counting a body each time it is entered"
+            self.errors.append(VerifyError(Kind.TooManyOps, problem, fix="use loops, or split it", where="body []"))
+        self.errors = list(dict.fromkeys(self.errors))
+
+    def _report(self, node: Node, kind: Kind, problem: str, fix: str) -> None:
+        self.errors.append(
+            VerifyError(
+                kind,
+                problem,
+                fix=fix,
+                where=node.place,
+                body_path=node.body_path,
+                op_index=node.op_index,
+                is_reachable=self._is_reachable,
+            )
+        )
+
+    def _refuse(self, cause: NoMeaning, where: str) -> None:
+        if self._is_reachable and not self.refusal:
+            error = EmitError.UnsupportedDataType if isinstance(cause, NoStorage) else EmitError.UnsupportedOp
+            self.refusal = error(cause.problem, fix=cause.fix, where=where)
+
+    def _body(self, body: KernelBody, path: tuple[int, ...]) -> list[Node]:
+        self._budget -= len(body.ops) + 1
+        if self._budget < 0:
+            raise _TooLarge
+        frame = _Frame(body, path)
+        nodes = []
+        for index, op in enumerate(body.ops):
+            node = Node(op.kind, path, index)
+            spec = OP_TABLE[op.kind.variant_name]
+            children, is_whole = self._decode(op, spec, node, frame)
+            if is_whole:
+                self._infer(spec, node)
+            elif isinstance(op.kind, KernelOpKind.LoopCarrierInit):
+                self._faulty_carriers.add(op.kind.name)
+            if children:
+                self._enter(node, children, frame)
+            if op.result is not None:
+                self._define(op, node, frame)
+            nodes.append(node)
+        # A body that no op enters is checked too, but its faults cannot stop compilation.
+        for index in range(len(body.child_bodies)):
+            if index not in frame.entered:
+                was_reachable, self._is_reachable = self._is_reachable, False
+                self._arm(frame, index)
+                self._is_reachable = was_reachable
+        return nodes
+
+    def _decode(self, op: KernelOp, spec: OpSpec, node: Node, frame: _Frame) -> tuple[list[int], bool]:
+        """Fills in the node's operands. Returns its child bodies, and whether every operand is known."""
+        kinds, operands = spec.operand_kinds(op.kind), op.operands
+        if spec.is_variadic:
+            kinds = (VALUE,) * len(operands)
+        elif kinds == (AXIS,) and not operands:
+            operands = (0,)
+        is_whole = len(operands) >= len(kinds)
+        if len(operands) != len(kinds):
+            self._report_count(node, len(kinds), len(operands))
+        args: list[Ref] = []
+        children: list[int] = []
+        body = frame.body
+        for position, (kind, number) in enumerate(zip(kinds, operands, strict=False)):
+            if kind is VALUE:
+                args.append(self._values.get(number) or self._dangling(node, position, number))
+                is_whole &= args[-1] is not _UNKNOWN
+            elif kind is POOL:
+                if number < len(body.literals):
+                    node.detail = body.literals[number]
+                    continue
+                is_whole = False
+                error: Kind = Kind.LiteralPoolOutOfRange(position, number, len(body.literals))
+                problem = f"it reads literal {number}, and its body has {len(body.literals)}"
+                self._report(node, error, problem, "add the literal to this body's own pool")
+            elif kind is BODY:
+                if number < len(body.child_bodies):
+                    children.append(number)
+                    continue
+                error = Kind.ChildBodyIndexOutOfRange(position, number, len(body.child_bodies))
+                problem = f"it enters child {number}, and its body has {len(body.child_bodies)}"
+                self._report(node, error, problem, "add the body to this body's child_bodies")
+            elif kind is AXIS:
+                node.detail = number
+                if number > 2:
+                    self._report(node, Kind.AxisOutOfRange, f"there is no axis {number}", "use 0, 1 or 2")
+            elif binding := self._binding(node, kind, number):
+                node.bindings = (*node.bindings, binding)
+            else:
+                is_whole = False
+        node.args = args
+        return children, is_whole
+
+    def _report_count(self, node: Node, wanted: int, got: int) -> None:
+        if node.kind is KernelOpKind.Literal and not got:
+            self._report(node, Kind.LiteralOpMissingPoolOperand, "it names no literal", "give the pool index")
+        kind = Kind.OperandCountTooShort(wanted, got) if got < wanted else Kind.OperandCountTooLong(wanted, got)
+        self._report(node, kind, f"it takes {wanted} operands and has {got}", f"give it {wanted}")
+
+    def _dangling(self, node: Node, position: int, id: int) -> Ref:
+        if id in self._ever_defined:
+            problem, fix = "only a branch or a loop body defines", "pass the value out through a carrier"
+        else:
+            problem, fix = "no earlier op defines", "define it before this op, in this body or an enclosing one"
+        self._report(
+            node, Kind.DanglingResultRef(position, id), f"operand {position} reads id {id}, which {problem}", fix
+        )
+        return _UNKNOWN
+
+    def _binding(self, node: Node, use: Operand, slot: int) -> BindingSlot | None:
+        binding = self._bindings.get(slot)
+        if binding is None:
+            self._report(node, Kind.UndeclaredSlot(slot), f"no binding has slot {slot}", "declare it in bindings")
+        elif binding.name == TRAP_SIDECAR_NAME:
+            self._report(node, Kind.InvalidBinding(slot), "the trap sidecar is not passed to the kernel", "use Trap")
+        elif use in (WRITTEN, UPDATED) and binding.visibility is BindingVisibility.ReadOnly:
+            self._report(node, Kind.StoreToReadOnly(slot), f"binding {binding.name!r} is ReadOnly", "make it ReadWrite")
+        elif use in (READ, UPDATED) and binding.visibility is BindingVisibility.WriteOnly:
+            problem = f"binding {binding.name!r} is WriteOnly"
+            self._report(node, Kind.LoadFromWriteOnly(slot), problem, "make it ReadWrite")
+        return binding
+
+    def _infer(self, spec: OpSpec, node: Node) -> None:
+        profile = self.descriptor.profile
+        if spec.is_native_only and profile is not Profile.Native:
+            problem = "this op cannot give vyre's out-of-bounds guarantees"
+            self._report(node, Kind.NeedsNativeProfile, problem, "use the native profile")
+        try:
+            if spec.rule is None:
+                self._infer_from_surroundings(node)
+                return
+            types = [arg.type for arg in node.args]
+            site = Site(node.kind, types, node.bindings, profile, self.descriptor.subgroup_size)
+            node.arg_types, results = spec.rule(site)
+            node.results = [Ref(type_) for type_ in results]
+        except Mismatch as error:
+            self._report(node, Kind.TypeMismatch, error.problem, error.fix)
+        except Misuse as error:
+            self._report(node, Kind.InvalidBinding(error.slot), error.problem, error.fix)
+        except NoMeaning as error:
+            self._refuse(error, node.place)
+
+    def _infer_from_surroundings(self, node: Node) -> None:
+        kind = node.kind
+        if kind is KernelOpKind.Literal:
+            node.results = (Ref(LITERAL_TYPES[node.detail.variant_name]),)
+        elif isinstance(kind, KernelOpKind.LoopIndex):
+            if index := self._loops.get(kind.loop_var):
+                node.detail, node.results = index, (Ref(U32),)
+            else:
+                problem = f"no enclosing loop has the variable {kind.loop_var!r}"
+                self._report(node, Kind.UnknownLoop(kind.loop_var), problem, "name the loop_var of an enclosing loop")
+        elif isinstance(kind, KernelOpKind.LoopCarrierInit):
+            node.detail, type_, _ = self.carriers.initialize(kind.name, node.args[0].type)
+            node.arg_types = (type_,)
+        elif kind.name not in self.carriers:
+            if kind.name not in self._faulty_carriers:
+                problem = f"carrier {kind.name!r} has not been initialised"
+                self._report(node, Kind.UnknownCarrier(kind.name), problem, "put a LoopCarrierInit before this op")
+        elif isinstance(kind, KernelOpKind.LoopCarrierEnd):
+            node.detail, type_, _ = self.carriers.update(kind.name, node.args[0].type)
+            node.arg_types = (type_,)
+        else:
+            node.detail, type_, _ = self.carriers.read(kind.name)
+            node.results = (Ref(type_),)
+
+    def _enter(self, node: Node, children: list[int], frame: _Frame) -> None:
+        frame.entered.update(children)
+        if isinstance(node.kind, KernelOpKind.StructuredForLoop):
+            node.detail = Ref(U32)
+            self._loops.enter()
+            self._loops.bind(node.kind.loop_var, node.detail)
+            body, arm = self._arm(frame, children[0])
+            self._loops.leave()
+            node.bodies, node.assigned = (body,), tuple(arm.assigned)
+            try:
+                self.carriers.check_back_edge(arm)
+            except Mismatch as error:
+                self._report(node, Kind.TypeMismatch, error.problem, error.fix)
+            self.carriers.join(arm, None)
+        elif node.kind in (KernelOpKind.StructuredIfThen, KernelOpKind.StructuredIfThenElse):
+            body, arm = self._arm(frame, children[0])
+            other_body, other = self._arm(frame, children[1]) if children[1:] else ([], None)
+            node.bodies = (body, other_body)
+            self.carriers.join(arm, other)
+        else:
+            node.bodies = (self._body(frame.body.child_bodies[children[0]], (*frame.path, children[0])),)
+
+    def _arm(self, frame: _Frame, child: int) -> tuple[list[Node], Arm]:
+        """Walks a body that may not run, so that its ids are not visible after it."""
+        self._values.enter()
+        self.carriers.enter()
+        nodes = self._body(frame.body.child_bodies[child], (*frame.path, child))
+        self._ever_defined.update(self._values.leave())
+        return nodes, self.carriers.leave()
+
+    def _define(self, op: KernelOp, node: Node, frame: _Frame) -> None:
+        gives_values = OP_TABLE[op.kind.variant_name].results != 0
+        for offset, id in enumerate(op.result_ids()):
+            if id in frame.defined:
+                self._report(node, Kind.DuplicateResultId(id), f"this body defines id {id} twice", "use a fresh id")
+            frame.defined.add(id)
+            if gives_values:
+                self._values.bind(id, node.results[offset] if node.results else _UNKNOWN)
