@@ -1,0 +1,1 @@
+"""Simulators: independent witnesses to what a descriptor or its assembly computes."""

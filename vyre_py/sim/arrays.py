@@ -1,0 +1,39 @@
+"""The kinds of array that the simulators pass around. Each has one entry, or one row, per thread."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]
+#: Threads by their number in a `Batch`, ascending and never empty.
+Threads: TypeAlias = NDArray[np.int64]
+#: Which values derive from something never written. None means none of them.
+Poison: TypeAlias = Mask | None
+
+UNSIGNED: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+SIGNED: dict[int, np.dtype[Any]] = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+#: One item for each size of memory access, so that a vector moves in a single indexing operation.
+ITEMS: dict[int, np.dtype[Any]] = UNSIGNED | {size: np.dtype(f"V{size}") for size in (16, 32)}
+
+
+def some(flags: Array) -> bool:
+    """`flags.any()`, at a fifth of its cost on the short arrays of a small launch."""
+    return bool(np.count_nonzero(flags))
+
+
+def first(flags: Mask) -> int:
+    """The position of the first flag that is set."""
+    return int(flags.argmax())
+
+
+def either(*poisons: Poison) -> Poison:
+    """The union of some poisons."""
+    union = None
+    for poison in poisons:
+        if poison is not None:
+            union = poison if union is None else union | poison
+    return union

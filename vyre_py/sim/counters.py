@@ -1,0 +1,56 @@
+"""What a simulated launch cost, and how memory traffic is counted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vyre_py.sim.arrays import Array, Threads
+
+SECTOR_BYTES = 32
+BANK_BYTES = 4
+#: What the 32 banks of shared memory deliver at once.
+WAVEFRONT_BYTES = 128
+
+
+@dataclass
+class Counters:
+    """Totals over the workgroups that ran. An instruction counts once for each warp that issues it."""
+
+    instructions: int = 0
+    #: The same, by mnemonic with its modifiers as the text spells it.
+    by_opcode: dict[str, int] = field(default_factory=dict)
+    global_load_sectors: int = 0
+    global_store_sectors: int = 0
+    #: Shared-memory wavefronts beyond the fewest that the accesses could have taken.
+    bank_conflicts: int = 0
+
+    @property
+    def global_sectors(self) -> int:
+        return self.global_load_sectors + self.global_store_sectors
+
+
+def sectors(threads: Threads, addresses: Array, warp_size: int = 32) -> int:
+    """The distinct sectors that each warp's aligned accesses touch, summed over the warps."""
+    keys = (addresses // SECTOR_BYTES).view(np.int64) + (threads // warp_size << 52)
+    keys.sort()
+    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
+
+
+def bank_conflicts(threads: Threads, offsets: Array, size: int) -> int:
+    """The extra wavefronts of aligned `size`-byte accesses to shared memory.
+
+    A warp is served in phases of as many lanes as fill one wavefront: 32, 16 or 8. A phase takes as many wavefronts
+    as its busiest bank has distinct words; lanes that want the same word share it.
+    """
+    unit = max(size, BANK_BYTES)
+    lanes = WAVEFRONT_BYTES // unit
+    keys = (threads // lanes << 32) + (offsets // unit).view(np.int64)
+    keys.sort()
+    distinct = np.concatenate((keys[:1], keys[1:][keys[1:] != keys[:-1]]))
+    demand = np.bincount((distinct >> 32) * lanes + (distinct & (lanes - 1)))
+    if np.count_nonzero(demand) == len(distinct):
+        return 0
+    wavefronts = np.maximum.reduceat(demand, np.arange(0, len(demand), lanes))
+    return int(wavefronts.sum() - np.count_nonzero(wavefronts))

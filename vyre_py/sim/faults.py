@@ -1,0 +1,46 @@
+"""A fault as the memories see it, before a simulator says which instruction made it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vyre_py.sim.arrays import Array, Threads, first
+
+FIXES = {
+    "out-of-bounds": "guard the access, or give it a larger buffer",
+    "misaligned": "align the address to the size of the access, or use narrower accesses",
+    "read-only": "store to a writable buffer",
+    "race": "put a barrier between the two accesses, or make both atomic",
+    "uninitialized": "write the register or memory on every path before it is used",
+    "pending-copy": "wait for the copy, then pass a barrier if other threads use its bytes",
+    "divergent-barrier": "make every live thread of the workgroup reach the same barrier",
+    "divergent-warp": "make the member mask name exactly the lanes that reach the instruction",
+    "runaway": "correct the loop's exit condition, or raise max_steps if it does end",
+    "trap": "correct the input or launch that leads to the trap",
+}
+
+
+class Fault(Exception):
+    """What one thread, numbered within its batch, did wrong. `Batch.error` turns it into a `SimulationError`."""
+
+    def __init__(self, kind: str, problem: str, thread: int | np.integer) -> None:
+        super().__init__(problem)
+        self.kind = kind
+        self.problem = problem
+        self.thread = int(thread)
+
+
+def check_bounds(threads: Threads, offsets: Array, size: int, length: int, verb: str, name: str) -> None:
+    """Fault unless `size` bytes at each unsigned 64-bit offset lie within `length`."""
+    if int(offsets[offsets.argmax()]) + size > length:
+        at = first(offsets > length - size)
+        offset = offsets.view(np.int64)[at]
+        problem = f"a {size}-byte {verb} at offset {offset} is out of bounds of {name}, which has {length} bytes"
+        raise Fault("out-of-bounds", problem, threads[at])
+
+
+def check_alignment(threads: Threads, offsets: Array, size: int, verb: str, name: str) -> None:
+    """Fault unless each offset is a multiple of `size`."""
+    if size > 1 and int(np.bitwise_or.reduce(offsets)) % size:
+        at = first(offsets % size != 0)
+        raise Fault("misaligned", f"a {size}-byte {verb} at offset {offsets[at]} of {name} is misaligned", threads[at])

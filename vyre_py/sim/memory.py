@@ -1,0 +1,130 @@
+"""Global memory: host arrays mapped, without a copy, far apart in a 64-bit address space."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vyre_py.errors import LaunchError
+from vyre_py.sim import atomics
+from vyre_py.sim.arrays import ITEMS, Array, Mask, Threads, first, some
+from vyre_py.sim.faults import Fault, check_alignment, check_bounds
+
+#: Each region has a window of 2^40 addresses to itself, so an address names its region even when far out of bounds.
+WINDOW_BITS = 40
+#: Windows below this one are never mapped. They hold null, and are free for a simulator's other address spaces.
+FIRST_WINDOW = 16
+#: Mid-window, and just short of a multiple of 2^32 so that address arithmetic that drops a carry goes wrong.
+_START_IN_WINDOW = (1 << (WINDOW_BITS - 1)) - 256
+
+
+@dataclass(frozen=True, slots=True)
+class _Region:
+    name: str
+    address: int
+    data: Array
+    writable: bool
+
+    def items(self, size: int) -> Array:
+        return self.data[: len(self.data) // size * size].view(ITEMS[size])
+
+
+class GlobalMemory:
+    """Addresses are arrays of uint64, one for each of `threads`. A bad access raises `Fault` and changes nothing."""
+
+    def __init__(self) -> None:
+        self._regions: dict[int, _Region] = {}
+        # A window is never used twice, so a stale pointer faults.
+        self._windows = itertools.count(FIRST_WINDOW)
+
+    def map(self, data: Array, name: str, *, writable: bool = True) -> int:
+        """Give a contiguous array of bytes an address, which is a multiple of 256."""
+        if data.dtype != np.uint8 or data.ndim != 1 or not data.flags.c_contiguous:
+            raise LaunchError(f"{name} is not a contiguous row of bytes", fix="map a 1-D uint8 view of the array")
+        window = next(self._windows)
+        address = (window << WINDOW_BITS) + _START_IN_WINDOW
+        self._regions[window] = _Region(name, address, data, writable and data.flags.writeable)
+        return address
+
+    def unmap(self, address: int) -> None:
+        self._region_at(address)
+        del self._regions[address >> WINDOW_BITS]
+
+    def view(self, address: int, size: int) -> Array:
+        """The host's view of some bytes within one region."""
+        region = self._region_at(address)
+        start = address - region.address
+        if not 0 <= start <= start + size <= len(region.data):
+            problem = f"{size} bytes at offset {start} are out of bounds of {region.name}"
+            raise LaunchError(problem, fix=f"stay within its {len(region.data)} bytes")
+        return region.data[start : start + size]
+
+    def load(self, threads: Threads, addresses: Array, size: int) -> Array:
+        """`size` bytes for each thread, as an array of `ITEMS[size]`."""
+        loaded = np.empty(len(threads), ITEMS[size])
+        for items, chosen, index in self._resolve(threads, addresses, size, "load"):
+            loaded[chosen] = items[index]
+        return loaded
+
+    def load_padded(self, threads: Threads, addresses: Array, size: int, lengths: Array) -> Array:
+        """Like `load`, but only the first `lengths` bytes are accessed. The rest are zero."""
+        loaded = np.zeros(len(threads), ITEMS[size])
+        whole = lengths >= size
+        if some(whole):
+            loaded[whole] = self.load(threads[whole], addresses[whole], size)
+        if some(partial := ~whole & (lengths > 0)):
+            rows, columns = np.nonzero(partial[:, None] & (np.arange(size) < lengths[:, None]))
+            found = self.load(threads[rows], addresses[rows] + columns.astype(np.uint64), 1)
+            check_alignment(threads[partial], addresses[partial], size, "load", "global memory")
+            loaded.view(np.uint8)[rows * size + columns] = found
+        return loaded
+
+    def store(self, threads: Threads, addresses: Array, values: Array) -> None:
+        """Store an array of `ITEMS`. Of several stores to one address, the last thread's stays."""
+        for items, chosen, index in self._resolve(threads, addresses, values.itemsize, "store"):
+            items[index] = values[chosen]
+
+    def atomic(self, threads: Threads, addresses: Array, update: atomics.Update, operands: Sequence[Array]) -> Array:
+        """Update memory one thread after another, and return what each found."""
+        found = np.empty(len(threads), operands[0].dtype)
+        for items, chosen, index in self._resolve(threads, addresses, found.itemsize, "atomic"):
+            found[chosen] = atomics.apply(update, items, index, [operand[chosen] for operand in operands])
+        return found
+
+    def _region_at(self, address: int) -> _Region:
+        region = self._regions.get(address >> WINDOW_BITS)
+        if region is None:
+            raise LaunchError(f"address {address:#x} is not mapped", fix="use an address that `map` returned")
+        return region
+
+    def _resolve(
+        self, threads: Threads, addresses: Array, size: int, verb: str
+    ) -> list[tuple[Array, Mask | slice, Array]]:
+        """For each region accessed: its items, which of the threads access it, and the item that each of those does."""
+        resolved = []
+        for window, chosen in split_by_window(addresses):
+            accessors, targets = threads[chosen], addresses[chosen]
+            region = self._regions.get(window)
+            if region is None:
+                problem = f"a {size}-byte {verb} at address {int(targets[0]):#x} is out of bounds of every buffer"
+                raise Fault("out-of-bounds", problem, accessors[0])
+            offsets = targets - np.uint64(region.address)
+            check_bounds(accessors, offsets, size, len(region.data), verb, region.name)
+            check_alignment(accessors, offsets, size, verb, region.name)
+            if verb != "load" and not region.writable:
+                raise Fault("read-only", f"a {size}-byte {verb} writes to read-only {region.name}", accessors[0])
+            resolved.append((region.items(size), chosen, offsets.view(np.int64) >> (size.bit_length() - 1)))
+        return resolved
+
+
+def split_by_window(addresses: Array) -> list[tuple[int, Mask | slice]]:
+    """The windows that the addresses fall in, in order of first use, each with the addresses that do."""
+    lowest = int(addresses[addresses.argmin()]) >> WINDOW_BITS
+    if lowest == int(addresses[addresses.argmax()]) >> WINDOW_BITS:
+        return [(lowest, slice(None))]
+    windows = addresses >> WINDOW_BITS
+    parts = [(window, windows == window) for window in np.unique(windows).tolist()]
+    return sorted(parts, key=lambda part: first(part[1]))
