@@ -25,6 +25,11 @@ def some(flags: Array) -> bool:
     return bool(np.count_nonzero(flags))
 
 
+def any_element(flags: Mask) -> Mask:
+    """Whether any flag along the last axis is set."""
+    return np.asarray(flags.any(axis=-1))
+
+
 def first(flags: Mask) -> int:
     """The position of the first flag that is set."""
     return int(flags.argmax())

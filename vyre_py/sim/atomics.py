@@ -56,6 +56,10 @@ def _counting(step: int) -> Callable[[Array, Array], Array]:
     return predict
 
 
+def _swap_if_equal(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 ADD = _folding(np.add)
 AND = _folding(np.bitwise_and)
 OR = _folding(np.bitwise_or)
@@ -65,7 +69,7 @@ MAX_UNSIGNED = _folding(np.maximum)
 MIN_SIGNED = _folding(np.minimum, "i")
 MAX_SIGNED = _folding(np.maximum, "i")
 EXCHANGE = Update(lambda old, new: new, _queue)
-COMPARE_EXCHANGE = Update(lambda old, expected, new: np.where(np.equal(old, expected), new, old))
+COMPARE_EXCHANGE = Update(_swap_if_equal)
 WRAPPING_INCREMENT = Update(lambda old, limit: np.where(old >= limit, 0, old + 1), _counting(1))
 WRAPPING_DECREMENT = Update(lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1), _counting(-1))
 
@@ -73,12 +77,12 @@ WRAPPING_DECREMENT = Update(lambda old, limit: np.where((old == 0) | (old > limi
 def float_add(form: floats.Format, *, flush: bool = False) -> Update:
     add = floats.rounded(floats.ADD, form)
     running_sum = _folding(np.add, "f").predict
-    return Update(
-        floats.flushing(add, form) if flush else add,
-        lambda start, operand: (
-            _unchanged(start, operand) if some(floats.is_nan(start, form)) else running_sum(start, operand)
-        ),
-    )
+
+    def predict(start: Array, operand: Array) -> Array:
+        summable = form is not floats.BF16 and not some(floats.is_nan(start, form))
+        return running_sum(start, operand) if summable else _unchanged(start, operand)
+
+    return Update(floats.flushing(add, form) if flush else add, predict)
 
 
 def apply(update: Update, memory: Array, index: Array, operands: Sequence[Array]) -> Array:

@@ -1,0 +1,268 @@
+"""The instructions that reach memory. Accesses take effect at once and in order, so orderings and hints do nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vyre_py.sim import atomics
+from vyre_py.sim.arrays import ITEMS, Array, Mask, Poison, any_element, some
+from vyre_py.sim.ptx import floating
+from vyre_py.sim.ptx.convert import extend
+from vyre_py.sim.ptx.opcodes import BITS, DTYPES, FORMATS, INTEGERS, Opcode, Refusal
+from vyre_py.sim.ptx.operands import Address, Names, elements, expect
+from vyre_py.sim.ptx.spaces import SPACES, Space, UpdateIn, is_in, resolve
+from vyre_py.sim.ptx.state import SINK, Registers, Slot
+from vyre_py.sim.ptx.steps import Binder, Effect, Family, Step, formula
+
+_TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
+_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
+_SCOPES = ("cta", "cluster", "gpu", "sys")
+PREFETCH_SIZES = ("L2::64B", "L2::128B", "L2::256B")
+_EVICTIONS = tuple(f"evict_{when}" for when in ("normal", "unchanged", "first", "last"))
+_CACHE_HINTS = (
+    ("ca", "cg", "cs", "lu", "cv", "wb", "wt"),
+    (*(f"L1::{priority}" for priority in _EVICTIONS), "L1::no_allocate"),
+    tuple(f"L2::{priority}" for priority in _EVICTIONS),
+    PREFETCH_SIZES,
+)
+
+
+def effective(address: Address, registers: Registers) -> Array:
+    """Each thread's address, as uint64. The sum wraps at the width of the base register."""
+    base = registers.known(address.base, "the address")
+    if address.displacement:
+        base = base + base.dtype.type(address.displacement % (1 << 8 * base.itemsize))
+    return base.astype(np.uint64, copy=False)
+
+
+def located(named: str | None, text: str, names: Names) -> tuple[Space | None, Address]:
+    """The address, and its space if that is known before the instruction runs."""
+    address = names.address(text)
+    if address.place is None:
+        return SPACES[named] if named else None, address
+    if named and named.partition("::")[0] != address.place.variable.space:
+        raise Refusal(f"{address.place.variable.name} is not in .{named} space")
+    return SPACES[address.place.space], address
+
+
+def _gathered(parts: list[tuple[Mask | slice, tuple[Array, Poison]]], count: int) -> tuple[Array, Poison]:
+    """Put together what the spaces of a generic access gave."""
+    if len(parts) == 1:
+        return parts[0][1]
+    items = np.empty(count, parts[0][1][0].dtype)
+    unwritten = np.zeros((count, items.itemsize), np.bool_)
+    for chosen, (values, poison) in parts:
+        items[chosen] = values
+        if poison is not None:
+            unwritten[chosen] = poison.repeat(items.itemsize // poison.shape[1], axis=1)
+    return items, unwritten
+
+
+def poison_by_element(poison: Poison, count: int) -> Sequence[Poison]:
+    if poison is None:
+        return [None] * count
+    spread = poison.repeat(max(count // poison.shape[1], 1), axis=1)
+    return list(any_element(spread.reshape(len(poison), count, -1)).T)
+
+
+@dataclass(slots=True)
+class _Transfer(Step):
+    space: Space | None
+    address: Address
+    type_name: str
+    #: The slot and dtype of each element's register.
+    data: Sequence[tuple[Slot, np.dtype[Any]]]
+    strong: bool
+
+
+class _Load(_Transfer):
+    __slots__ = ()
+
+    def run(self, registers: Registers) -> None:
+        context, threads, dtype, count = registers.context, registers.threads, DTYPES[self.type_name], len(self.data)
+        parts = [
+            (chosen, space.load(context, threads[chosen], at, dtype.itemsize * count, self.strong))
+            for space, chosen, at in resolve(self.space, effective(self.address, registers))
+        ]
+        items, poison = _gathered(parts, len(threads))
+        columns = np.ascontiguousarray(items.view(dtype).reshape(-1, count).T)
+        for index, unwritten in enumerate(poison_by_element(poison, count)):
+            slot, register = self.data[index]
+            registers.write(slot, extend(columns[index], self.type_name, register), unwritten)
+
+
+class _LoadParam(_Transfer):
+    """A load that is known to lie within a kernel parameter, and so is the same for every thread."""
+
+    __slots__ = ()
+
+    def run(self, registers: Registers) -> None:
+        dtype, start = DTYPES[self.type_name], self.address.displacement
+        for slot, register in self.data:
+            item = registers.context.params[start : start + dtype.itemsize]
+            registers[slot] = extend(registers.uniform(item, dtype), self.type_name, register)
+            start += dtype.itemsize
+
+
+class _Store(_Transfer):
+    __slots__ = ()
+
+    def run(self, registers: Registers) -> None:
+        threads = registers.threads
+        table = np.empty((len(threads), len(self.data)), DTYPES[self.type_name])
+        poison = None
+        for column, (slot, _) in enumerate(self.data):
+            table[:, column], unwritten = registers.read(slot)
+            if unwritten is not None:
+                poison = np.zeros(table.shape, np.bool_) if poison is None else poison
+                poison[:, column] = unwritten
+        items = table.ravel().view(ITEMS[table.itemsize * len(self.data)])
+        for space, chosen, at in resolve(self.space, effective(self.address, registers)):
+            part = None if poison is None or not some(poison[chosen]) else poison[chosen]
+            if part is not None and not space.holds_poison:
+                storing = registers.subset(np.arange(len(threads))[chosen])
+                for slot, _ in self.data:
+                    storing.known(slot, "the stored value")
+            space.store(registers.context, threads[chosen], at, items[chosen], part, self.strong)
+
+
+def is_strong(modifiers: Sequence[str]) -> bool:
+    return any(modifier in ("volatile", "relaxed", "acquire", "release") for modifier in modifiers)
+
+
+def _transfer(opcode: Opcode) -> Binder:
+    """ld, ldu and st."""
+    loading, strong = opcode.name != "st", is_strong(opcode.modifiers)
+    named, type_name = opcode.option(SPACES), opcode.one_of(_TYPES)
+    count = _VECTORS.get(opcode.option(_VECTORS) or "", 1)
+    size = count * DTYPES[type_name].itemsize
+    if opcode.option(("relaxed", "acquire" if loading else "release")):
+        opcode.one_of(_SCOPES)
+    else:
+        opcode.option(("weak", "volatile", "nc") if loading else ("weak", "volatile"))
+    for hints in _CACHE_HINTS:
+        opcode.option(hints)
+    has_policy = opcode.flag("L2::cache_hint")
+    if size > (32 if named == "global" else 16):
+        raise Refusal(f"{opcode.text} is too wide an access")
+
+    def bind(operands: list[str], names: Names) -> Step:
+        expect(operands, 2 + has_policy)
+        data, target = operands[:2] if loading else operands[1::-1]
+        space, address = located(named, target, names)
+        if not loading:
+            sources = [names.wide_source(text, type_name) for text in elements(data, count)]
+            return _Store(space, address, type_name, sources, strong)
+        results = [names.wide_result(text, type_name) for text in elements(data, count)]
+        if (place := address.place) and place.space == "param" and place.offset is not None:
+            start = place.offset + address.displacement
+            if 0 <= address.displacement <= place.variable.size - size and start % size == 0:
+                return _LoadParam(space, address._replace(displacement=start), type_name, results, strong)
+        return _Load(space, address, type_name, results, strong)
+
+    return bind
+
+
+def _float_add(type_name: str) -> UpdateIn:
+    form = FORMATS[type_name]
+    exact = atomics.float_add(form)
+    if type_name.endswith("x2"):
+        exact = atomics.Update(floating.paired(exact.combine))
+    # The manual: f32 sums flush subnormals in global memory, but not in shared.
+    in_global = atomics.float_add(form, flush=True) if type_name == "f32" else exact
+    return lambda space: in_global if space == "global" else exact
+
+
+_UPDATES: dict[str, dict[str, atomics.Update]] = {
+    "add": dict.fromkeys(("u32", "s32", "u64"), atomics.ADD),
+    "and": dict.fromkeys(("b32", "b64"), atomics.AND),
+    "or": dict.fromkeys(("b32", "b64"), atomics.OR),
+    "xor": dict.fromkeys(("b32", "b64"), atomics.XOR),
+    "min": dict.fromkeys(("u32", "u64"), atomics.MIN_UNSIGNED) | dict.fromkeys(("s32", "s64"), atomics.MIN_SIGNED),
+    "max": dict.fromkeys(("u32", "u64"), atomics.MAX_UNSIGNED) | dict.fromkeys(("s32", "s64"), atomics.MAX_SIGNED),
+    "inc": {"u32": atomics.WRAPPING_INCREMENT},
+    "dec": {"u32": atomics.WRAPPING_DECREMENT},
+    "exch": dict.fromkeys(("b32", "b64"), atomics.EXCHANGE),
+    "cas": dict.fromkeys(BITS, atomics.COMPARE_EXCHANGE),
+}
+
+
+def _update(opcode: Opcode, operation: str) -> tuple[UpdateIn, str]:
+    if operation == "add" and (type_name := opcode.option(FORMATS)):
+        if FORMATS[type_name].size == 2:
+            opcode.require("noftz")
+        return _float_add(type_name), type_name
+    type_name = opcode.one_of(_UPDATES[operation])
+    update = _UPDATES[operation][type_name]
+    return lambda _: update, type_name
+
+
+def _atomic(opcode: Opcode) -> Binder:
+    """atom and red."""
+    returns = opcode.name == "atom"
+    named = opcode.option(("global", "shared", "shared::cta"))
+    operation = opcode.one_of([name for name in _UPDATES if returns or name not in ("exch", "cas")])
+    update, type_name = _update(opcode, operation)
+    opcode.option(("relaxed", "acquire", "release", "acq_rel") if returns else ("relaxed", "release"))
+    opcode.option(_SCOPES)
+    has_policy, arity = opcode.flag("L2::cache_hint"), 2 if operation == "cas" else 1
+
+    def bind(operands: list[str], names: Names) -> Step:
+        expect(operands, returns + 1 + arity + has_policy)
+        result = names.result(operands[0], type_name) if returns else SINK
+        known_space, address = located(named, operands[returns], names)
+        sources = [names.source(text, type_name) for text in operands[returns + 1 :][:arity]]
+
+        def run(registers: Registers) -> None:
+            context, threads = registers.context, registers.threads
+            values = [registers.known(slot, "the atomic's operand") for slot in sources]
+            parts = [
+                (chosen, space.atomic(context, threads[chosen], at, update, [value[chosen] for value in values]))
+                for space, chosen, at in resolve(known_space, effective(address, registers))
+            ]
+            found, poison = _gathered(parts, len(threads))
+            registers.write(result, found, *poison_by_element(poison, 1))
+
+        return Effect(run)
+
+    return bind
+
+
+def _convert_address(opcode: Opcode) -> Binder:
+    from_generic, window = opcode.flag("to"), np.uint64(SPACES[opcode.one_of(SPACES)].window)
+    opcode.require("u64")
+    return formula((lambda a: a - window) if from_generic else (lambda a: a + window), "u64", "u64")
+
+
+def _is_space(opcode: Opcode) -> Binder:
+    space = SPACES[opcode.one_of(("global", "shared", "shared::cta", "local"))]
+    return formula(lambda a: is_in(space, a), "pred", "u64")
+
+
+def _without_effect(operand_count: int, *modifiers: Sequence[str]) -> Callable[[Opcode], Binder]:
+    def bind(operands: list[str], _: Names) -> Step:
+        expect(operands, operand_count)
+        return Effect(lambda _: None)
+
+    def decode(opcode: Opcode) -> Binder:
+        for choices in modifiers:
+            opcode.option(choices)
+        return bind
+
+    return decode
+
+
+INSTRUCTIONS: Family = {
+    **dict.fromkeys(("ld", "ldu", "st"), _transfer),
+    **dict.fromkeys(("atom", "red"), _atomic),
+    "cvta": _convert_address,
+    "isspacep": _is_space,
+    "fence": _without_effect(0, ("sc", "acq_rel", "acquire", "release"), _SCOPES),
+    "membar": _without_effect(0, ("cta", "gl", "sys")),
+    "prefetch": _without_effect(1, ("global", "local"), ("L1", "L2", "L2::evict_last", "L2::evict_normal")),
+    "nanosleep": _without_effect(1, ("u32",)),
+}

@@ -1,0 +1,89 @@
+"""A decoded kernel: basic blocks, in the order that the machine prefers to run them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vyre_py.sim.ptx.access import is_strong
+from vyre_py.sim.ptx.control import Barrier, Leave
+from vyre_py.sim.ptx.operands import Frame
+from vyre_py.sim.ptx.state import Slot
+from vyre_py.sim.ptx.steps import Step
+from vyre_py.sim.ptx.syntax import Instruction
+from vyre_py.sim.ptx.warp import Collective
+
+
+@dataclass(slots=True)
+class Branch:
+    predicate: Slot
+    negated: bool
+    taken: Block
+
+
+@dataclass(slots=True)
+class Repeat:
+    """The foot of a loop. Threads that branch backward wait here for the rest, so that all start a round together."""
+
+    #: Whether the loop reads memory in a way that could be waiting for another thread.
+    polls: bool
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Block:
+    steps: list[Step] = field(default_factory=list)
+    #: The instruction of each step, and then the one that `end` comes from if it is first reached in this block.
+    instructions: list[Instruction] = field(default_factory=list)
+    #: What happens after the steps, and the instruction to blame for it.
+    end: Branch | Repeat | Leave | Barrier | Collective | None = None
+    origin: Instruction | None = None
+    #: Where threads go that `end` does not send elsewhere.
+    next: Block = field(init=False)
+    #: Of the blocks that threads are waiting to run, that of the lowest rank goes first.
+    rank: int = 0
+    #: What a run of the block counts toward the limit on steps.
+    cost: int = 0
+
+
+@dataclass(slots=True)
+class Kernel:
+    blocks: list[Block]
+    frame: Frame
+    #: Whether threads may retry until another lets them through, which takes longer the more of them there are.
+    contended: bool
+
+
+def rank_blocks(blocks: list[Block]) -> list[Block]:
+    """Rank blocks in the order of the text, sending each loop's backward branches through a `Repeat` at its foot."""
+    for position, block in enumerate(blocks):
+        block.rank = position
+    feet: dict[Block, Block] = {}
+    for block in blocks:
+        for successor in (block.next, block.end.taken) if isinstance(block.end, Branch) else (block.next,):
+            if successor.rank <= block.rank and not isinstance(block.end, Leave):
+                feet[successor] = block
+    repeats = {head: _repeat(blocks[head.rank : foot.rank + 1]) for head, foot in feet.items()}
+    for block in blocks:
+        if block.next.rank <= block.rank:
+            block.next = repeats.get(block.next, block.next)
+        if isinstance(block.end, Branch) and block.end.taken.rank <= block.rank:
+            block.end.taken = repeats[block.end.taken]
+    for head, repeat in repeats.items():
+        repeat.rank = feet[head].rank
+    ranked = sorted([*blocks, *repeats.values()], key=lambda block: block.rank)
+    for position, block in enumerate(ranked):
+        block.rank = position
+    return ranked
+
+
+def _repeat(body: list[Block]) -> Block:
+    for block in body:
+        block.cost = len(block.instructions)
+    opcodes = {instruction.opcode for block in body for instruction in block.instructions}
+    repeat = Block(end=Repeat(polls=any(map(_polls, opcodes))), origin=body[-1].origin)
+    repeat.next = body[0]
+    return repeat
+
+
+def _polls(opcode: str) -> bool:
+    name, *modifiers = opcode.split(".")
+    return name == "atom" or (name == "ld" and is_strong(modifiers))

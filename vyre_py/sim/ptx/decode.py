@@ -1,0 +1,161 @@
+"""Turns a parsed kernel into blocks of steps, inlining its calls and refusing whatever it does not understand."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
+from vyre_py.errors import AssemblyError
+from vyre_py.sim.ptx import access, bits, compare, control, convert, copies, floating, integer, matrix, warp
+from vyre_py.sim.ptx.blocks import Block, Branch, Kernel, rank_blocks
+from vyre_py.sim.ptx.control import Action, ActionBinder, Call, Goto, Leave
+from vyre_py.sim.ptx.opcodes import FORMATS, Opcode, Refusal
+from vyre_py.sim.ptx.operands import Frame, Names, Place, split
+from vyre_py.sim.ptx.steps import Guarded, Step
+from vyre_py.sim.ptx.syntax import Entry, Function, Instruction, Module, Scope
+
+_INSTRUCTIONS: dict[str, Callable[[Opcode], ActionBinder]] = {
+    **floating.INSTRUCTIONS,
+    **integer.INSTRUCTIONS,
+    **bits.INSTRUCTIONS,
+    **compare.INSTRUCTIONS,
+    **convert.INSTRUCTIONS,
+    **access.INSTRUCTIONS,
+    **copies.INSTRUCTIONS,
+    **control.INSTRUCTIONS,
+    **warp.INSTRUCTIONS,
+    **warp.COLLECTIVES,
+    **matrix.COLLECTIVES,
+}
+
+
+def decode(module: Module, entry: Entry) -> Kernel:
+    if not isinstance(entry.decoded, Kernel):
+        entry.decoded = _Decoder(module, entry).kernel()
+    return entry.decoded
+
+
+def refused(where: str, refusal: Refusal) -> AssemblyError:
+    fix = "correct it, or if it is valid PTX run the kernel on a GPU"
+    return AssemblyError(f"the simulator cannot run this: {refusal}", where=where, fix=fix)
+
+
+@functools.cache
+def _binder(text: str) -> ActionBinder:
+    opcode = Opcode(text)
+    on_floats = opcode.name in floating.INSTRUCTIONS and not FORMATS.keys().isdisjoint(opcode.modifiers)
+    meaning = (floating.INSTRUCTIONS if on_floats else _INSTRUCTIONS).get(opcode.name)
+    if meaning is None:
+        raise Refusal(f"the instruction {opcode.name} is unknown")
+    binder = meaning(opcode)
+    if opcode.modifiers:
+        raise Refusal(f"the modifier .{opcode.modifiers[0]} is unknown in {text}")
+    return binder
+
+
+class _Decoder:
+    def __init__(self, module: Module, entry: Entry) -> None:
+        self._module = module
+        self._entry = entry
+        scope = Scope(variables=module.variables)
+        self._frame = Frame(entry, scope)
+        self._globals = Names(self._frame, scope, None)
+        self._blocks = [Block()]
+        self._exit = Block(end=Leave(whole_kernel=True))
+        self._exit.next = self._exit
+        self._calling: list[str] = []
+
+    def kernel(self) -> Kernel:
+        self._function(self._entry, Names(self._frame, self._entry.scope, self._globals), self._exit)
+        opcodes = {instruction.opcode for block in self._blocks for instruction in block.instructions}
+        contended = any(opcode.startswith("atom") and (".cas" in opcode or ".exch" in opcode) for opcode in opcodes)
+        return Kernel(rank_blocks(self._blocks), self._frame, contended)
+
+    def _function(self, function: Function, formals: Names, after: Block) -> None:
+        """Append a copy of the function's body, and then `after`, which it returns to."""
+        names_in = {function.scope: formals}
+
+        def enter(scope: Scope) -> Names:
+            if scope not in names_in:
+                names_in[scope] = Names(self._frame, scope, enter(scope.parent or function.scope))
+            return names_in[scope]
+
+        for scope in dict.fromkeys(instruction.scope for instruction in function.body):
+            enter(scope)
+        labelled = {position for scope in names_in for position in scope.labels.values()}
+        targets: dict[int, Block] = defaultdict(Block, {len(function.body): after})
+        # Code whose registers are allocated repeats itself, and equal instructions can share their step.
+        seen: dict[tuple[object, ...], Action] = {}
+        block = self._blocks[-1]
+        for position, instruction in enumerate(function.body):
+            if position in labelled:
+                block = self._begin(targets[position])
+            try:
+                action = seen.get(key := instruction[1:])
+                if action is None:
+                    action = seen[key] = self._action(instruction, names_in[instruction.scope])
+                block.instructions.append(instruction)
+                if isinstance(action, Step):
+                    block.steps.append(action)
+                else:
+                    self._control(instruction, action, names_in[instruction.scope], targets, after)
+                    block = self._blocks[-1]
+            except Refusal as refusal:
+                raise refused(f"line {instruction.line} (`{instruction}`)", refusal) from None
+        self._begin(after)
+
+    def _action(self, instruction: Instruction, names: Names) -> Action:
+        _, guard, opcode, text, _ = instruction
+        operands = split(text)
+        if "" in operands:
+            raise Refusal("an operand is missing")
+        action = _binder(opcode)(operands, names)
+        return Guarded(action, *names.condition(guard)) if guard and isinstance(action, Step) else action
+
+    def _control(
+        self, instruction: Instruction, action: Action, names: Names, targets: dict[int, Block], after: Block
+    ) -> None:
+        """End the current block with an instruction that is not a step, and begin the next."""
+        block, following = self._blocks[-1], Block()
+        block.origin = instruction
+        condition = names.condition(instruction.guard) if instruction.guard else None
+        if isinstance(action, Goto | Leave):
+            target = (
+                targets[action.target] if isinstance(action, Goto) else self._exit if action.whole_kernel else after
+            )
+            self._begin(following)
+            if condition:
+                block.end = Branch(*condition, target)
+            else:
+                block.next = target
+            return
+        if condition:
+            block.end = Branch(condition[0], not condition[1], following)
+            block = self._begin(Block(origin=instruction))
+        if isinstance(action, Call):
+            self._call(action, names, following)
+        elif not isinstance(action, Step):
+            block.end = action
+            self._begin(following)
+
+    def _call(self, call: Call, names: Names, following: Block) -> None:
+        callee = self._module.functions.get(call.callee)
+        if callee is None or call.callee in self._calling:
+            raise Refusal(f"{call.callee} is {'recursive' if callee else 'not defined in this module'}")
+        if len(call.actuals) != len(callee.formals):
+            raise Refusal(f"{call.callee} has {len(callee.formals)} results and parameters, not {len(call.actuals)}")
+        formals = Names(self._frame, callee.scope, self._globals)
+        for formal, actual in zip(callee.formals, call.actuals, strict=True):
+            place = names.lookup(actual)
+            if not isinstance(place, Place) or formal not in callee.scope.variables:
+                raise Refusal("only calls that pass .param variables are modelled")
+            formals.bind(formal, place)
+        self._calling.append(call.callee)
+        self._function(callee, formals, following)
+        self._calling.pop()
+
+    def _begin(self, block: Block) -> Block:
+        self._blocks[-1].next = block
+        self._blocks.append(block)
+        return block

@@ -1,0 +1,154 @@
+"""Integer arithmetic. Values are unsigned bits, which wrap; a signed instruction views them as signed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vyre_py.sim.arrays import SIGNED, UNSIGNED, Array, Poison, either
+from vyre_py.sim.ptx.opcodes import INTEGERS, Opcode
+from vyre_py.sim.ptx.operands import Names, expect
+from vyre_py.sim.ptx.steps import Binder, Compute, Family, Step, formula
+from vyre_py.sim.ptx.syntax import TYPE_SIZES
+
+_SIGNED_TYPES = ("s16", "s32", "s64")
+_CARRY_TYPES = ("u32", "u64", "s32", "s64")
+
+
+def on_numbers(function: Callable[..., Array], type_name: str) -> Callable[..., Array]:
+    """`function`, which gives integers, on the values that bits stand for in an integer type."""
+    if type_name[0] != "s":
+        return function
+    signed = SIGNED[TYPE_SIZES[type_name]]
+
+    def on_bits(*operands: Array) -> Array:
+        result = function(*[bits.view(signed) for bits in operands])
+        return result.view(UNSIGNED[result.itemsize])
+
+    return on_bits
+
+
+def _wide_product(a: Array, b: Array) -> Array:
+    return np.asarray(np.multiply(a, b, dtype=(SIGNED if a.dtype.kind == "i" else UNSIGNED)[2 * a.itemsize]))
+
+
+def _high_product(a: Array, b: Array) -> Array:
+    if a.itemsize < 8:
+        return (_wide_product(a, b) >> 8 * a.itemsize).astype(a.dtype)
+    # Schoolbook multiplication of 32-bit digits. The high digits keep their signs.
+    a_low, a_high, b_low, b_high = a & 0xFFFFFFFF, a >> 32, b & 0xFFFFFFFF, b >> 32
+    middle = a_high * b_low + (a_low * b_low >> 32 & 0xFFFFFFFF)
+    return np.asarray(a_high * b_high + (middle >> 32) + (a_low * b_high + (middle & 0xFFFFFFFF) >> 32))
+
+
+def _product(half: str, type_name: str) -> tuple[Callable[..., Array], str]:
+    """The function for `.lo`, `.hi` or `.wide`, and the type of its result."""
+    if half == "lo":
+        return np.multiply, type_name
+    if half == "hi":
+        return on_numbers(_high_product, type_name), type_name
+    return on_numbers(_wide_product, type_name), f"{type_name[0]}{16 * TYPE_SIZES[type_name]}"
+
+
+def _product_24(half: str, type_name: str) -> tuple[Callable[..., Array], str]:
+    shift = 16 if half == "hi" else 0
+    function = on_numbers(lambda a, b: (_wide_product(a << 8 >> 8, b << 8 >> 8) >> shift).astype(a.dtype), type_name)
+    return function, type_name
+
+
+def _saturating(function: Callable[..., Array]) -> Callable[..., Array]:
+    return on_numbers(lambda a, b: np.clip(function(a.astype(np.int64), b), -(2**31), 2**31 - 1).astype("i4"), "s32")
+
+
+def _add(opcode: Opcode) -> Binder:
+    function = np.add if opcode.name.startswith("add") else np.subtract
+    if opcode.name.endswith("c") or "cc" in opcode.modifiers:
+        type_name = opcode.one_of(_CARRY_TYPES)
+        return _carrying(opcode, function, lambda a: a, [type_name] * 2)
+    type_name = opcode.one_of(INTEGERS)
+    saturate = type_name == "s32" and opcode.flag("sat")
+    return formula(_saturating(function) if saturate else function, type_name, type_name, type_name)
+
+
+def _multiply(opcode: Opcode) -> Binder:
+    """mul and mad, and their 24-bit forms."""
+    short = opcode.name.endswith("24")
+    carries = opcode.name == "madc" or (opcode.name == "mad" and "cc" in opcode.modifiers)
+    type_name = opcode.one_of(("u32", "s32") if short else _CARRY_TYPES if carries else INTEGERS)
+    half = opcode.one_of(("lo", "hi") if short or carries or TYPE_SIZES[type_name] == 8 else ("lo", "hi", "wide"))
+    product, result = (_product_24 if short else _product)(half, type_name)
+    if opcode.name.startswith("mul"):
+        return formula(product, result, type_name, type_name)
+    if carries:
+        return _carrying(opcode, np.add, product, [type_name] * 3)
+    add = _saturating(np.add) if (half, type_name) == ("hi", "s32") and opcode.flag("sat") else np.add
+    return formula(lambda a, b, c: add(product(a, b), c), result, type_name, type_name, result)
+
+
+def _carrying(opcode: Opcode, combine: np.ufunc, left: Callable[..., Array], types: list[str]) -> Binder:
+    """`left` of all operands but the last, plus or minus the last, reading the carry flag or writing it or both."""
+    carry_in, carry_out = opcode.name.endswith("c"), opcode.flag("cc")
+    wrapped = np.less if combine is np.add else np.greater
+
+    def function(*values: Array) -> Sequence[Array]:
+        start = left(*values[: len(types) - 1])
+        partial = combine(start, values[len(types) - 1])
+        total = combine(partial, values[-1]) if carry_in else partial
+        return (total, wrapped(partial, start) | wrapped(total, partial))[: 1 + carry_out]
+
+    def bind(operands: list[str], names: Names) -> Step:
+        expect(operands, 1 + len(types))
+        results = [names.result(operands[0], types[0]), *[names.frame.carry] * carry_out]
+        return Compute(function, results, [*map(names.source, operands[1:], types), *[names.frame.carry] * carry_in])
+
+    return bind
+
+
+def _by_zero(values: Sequence[Array], poisons: Sequence[Poison]) -> Poison:
+    return either(values[1] == 0, *poisons)
+
+
+def _divide(opcode: Opcode) -> Binder:
+    type_name = opcode.one_of(INTEGERS)
+    truncating = np.floor_divide if type_name[0] == "u" else lambda a, b: (a - np.fmod(a, b)) // b
+    function = on_numbers(truncating if opcode.name == "div" else np.fmod, type_name)
+
+    def bind(operands: list[str], names: Names) -> Step:
+        expect(operands, 3)
+        sources = [names.source(text, type_name) for text in operands[1:]]
+        return Compute(lambda a, b: [function(a, b)], [names.result(operands[0], type_name)], sources, _by_zero)
+
+    return bind
+
+
+def _plain(function: Callable[..., Array], arity: int, types: Sequence[str]) -> Callable[[Opcode], Binder]:
+    def decode(opcode: Opcode) -> Binder:
+        type_name = opcode.one_of(types)
+        return formula(on_numbers(function, type_name), type_name, *[type_name] * arity)
+
+    return decode
+
+
+def _dot_product(opcode: Opcode) -> Binder:
+    left, right = (np.dtype("i1" if opcode.one_of(("u32", "s32")) == "s32" else "u1") for _ in range(2))
+
+    def function(a: Array, b: Array, total: Array) -> Array:
+        for shift in range(0, 32, 8):
+            total = total + (a >> shift).astype(left).astype(np.uint32) * (b >> shift).astype(right).astype(np.uint32)
+        return total
+
+    return formula(function, "b32", "b32", "b32", "b32")
+
+
+INSTRUCTIONS: Family = {
+    **dict.fromkeys(("add", "addc", "sub", "subc"), _add),
+    **dict.fromkeys(("mul", "mul24", "mad", "mad24", "madc"), _multiply),
+    **dict.fromkeys(("div", "rem"), _divide),
+    "abs": _plain(np.abs, 1, _SIGNED_TYPES),
+    "neg": _plain(np.negative, 1, _SIGNED_TYPES),
+    "min": _plain(np.minimum, 2, INTEGERS),
+    "max": _plain(np.maximum, 2, INTEGERS),
+    "sad": _plain(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, 3, INTEGERS),
+    "dp4a": _dot_product,
+}

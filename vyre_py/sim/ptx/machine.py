@@ -1,0 +1,257 @@
+"""Runs the threads of one batch through a kernel's blocks.
+
+Threads that stand at the same block run it together. When they part, those earliest in the text go first, so they
+meet again where their paths join. Threads that must wait, at a barrier or for their warp, are set aside until no
+other can run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from vyre_py.errors import SimulationError
+from vyre_py.sim.arrays import Array, Mask, Threads, first, some
+from vyre_py.sim.faults import Fault
+from vyre_py.sim.ptx import rendezvous
+from vyre_py.sim.ptx.blocks import Block, Branch, Repeat
+from vyre_py.sim.ptx.control import Barrier, Leave
+from vyre_py.sim.ptx.state import WARP, Context, Registers, lane_bits
+from vyre_py.sim.ptx.syntax import Instruction
+from vyre_py.sim.ptx.warp import Collective
+
+#: A loop that polls memory, and that no thread has left in this many rounds, is taken to be waiting for another.
+_PATIENCE = 2048
+
+_Queue: TypeAlias = dict[Block, Threads]
+
+
+@dataclass(slots=True)
+class Launch:
+    """What the batches of one launch share."""
+
+    max_steps: int
+    #: How many warps have run each block.
+    issued: Counter[Block] = field(default_factory=Counter)
+    #: The loops that have been found to wait, and now give way to other threads on every round.
+    spinning: set[Block] = field(default_factory=set)
+
+
+def _enqueue(queue: _Queue, block: Block, threads: Threads) -> None:
+    if block in queue:
+        threads = np.concatenate((queue[block], threads))
+        threads.sort(kind="stable")
+    if len(threads):
+        queue[block] = threads
+
+
+def _rank(block: Block) -> int:
+    return block.rank
+
+
+class Machine:
+    def __init__(self, context: Context, launch: Launch) -> None:
+        self._context = context
+        self._launch = launch
+        self._batch = batch = context.batch
+        self._file = Registers.of_batch(context)
+        self._live_count = len(batch.threads)
+        self._live_lanes = np.bincount(batch.threads // WARP, lane_bits(batch.threads)).astype(np.uint32)
+        self._steps = 0
+        # For each polling loop, how many threads were in its last round, and for how many rounds that has been so.
+        self._rounds: dict[Block, tuple[int, int]] = {}
+        # Threads that can run, by the block that they run next.
+        self._ready: _Queue = {}
+        self._giving_way: _Queue = {}
+        # Threads that are waiting, by the block whose end they wait at.
+        self._at_barrier: _Queue = {}
+        self._at_collective: _Queue = {}
+
+    def run(self, start: Block) -> None:
+        self._ready[start] = self._batch.threads
+        while self._live_count:
+            if not self._ready:
+                self._unblock()
+            block = min(self._ready, key=_rank)
+            self._advance(block, self._registers(self._ready.pop(block)))
+
+    def _registers(self, threads: Threads) -> Registers:
+        return self._file if len(threads) == self._batch.size else self._file.subset(threads)
+
+    def _advance(self, block: Block, registers: Registers) -> None:
+        """Run some threads until they part, stop, or catch up with others."""
+        ready, issued, warps = self._ready, self._launch.issued, registers.warp_count
+        horizon = min(ready, key=_rank).rank if ready else None
+        while True:
+            issued[block] += warps
+            self._steps += block.cost
+            remaining = iter(block.steps)
+            try:
+                for step in remaining:
+                    step.run(registers)
+            except Fault as fault:
+                raise self._error(fault, block.instructions[len(block.steps) - len(list(remaining)) - 1]) from None
+            if isinstance(block.end, Leave):
+                self._exit(registers.threads)
+                return
+            try:
+                following = self._finish(block, registers)
+            except Fault as fault:
+                raise self._error(fault, block.origin) from None
+            if following is None:
+                break
+            if horizon is not None and following.rank >= horizon:
+                _enqueue(ready, following, registers.threads)
+                break
+            block = following
+        registers.merge()
+
+    def _finish(self, block: Block, registers: Registers) -> Block | None:
+        """Where all the threads go next, or None if they have been queued."""
+        end, threads = block.end, registers.threads
+        if end is None:
+            return block.next
+        if isinstance(end, Branch):
+            flags = registers.known(end.predicate, "the branch")
+            if_true, if_false = (block.next, end.taken) if end.negated else (end.taken, block.next)
+            count = np.count_nonzero(flags)
+            if count in (0, len(flags)):
+                return if_true if count else if_false
+            _enqueue(self._ready, if_true, threads[flags])
+            _enqueue(self._ready, if_false, threads[~flags])
+            return None
+        if isinstance(end, Repeat):
+            return self._repeat(block, end, threads)
+        if isinstance(end, Collective):
+            return self._arrive(block, end, registers)
+        if isinstance(end, Barrier) and len(threads) == self._live_count:
+            self._pass_barrier(end, registers, None)
+            return block.next
+        _enqueue(self._at_barrier, block, threads)
+        return None
+
+    def _exit(self, threads: Threads) -> None:
+        self._live_count -= len(threads)
+        if self._live_count:
+            np.subtract.at(self._live_lanes, threads // WARP, lane_bits(threads))
+
+    def _repeat(self, block: Block, end: Repeat, threads: Threads) -> Block | None:
+        if self._steps > (limit := self._launch.max_steps):
+            raise Fault("runaway", f"a runaway loop has not ended after {limit} steps", threads[0])
+        if not end.polls or len(threads) == self._live_count:
+            return block.next
+        count, rounds = self._rounds.get(block, (0, 0))
+        rounds = rounds + 1 if count == len(threads) else 0
+        self._rounds[block] = len(threads), rounds
+        if rounds < _PATIENCE and block not in self._launch.spinning:
+            return block.next
+        self._launch.spinning.add(block)
+        _enqueue(self._giving_way, block.next, threads)
+        return None
+
+    def _arrive(self, block: Block, collective: Collective, registers: Registers) -> Block | None:
+        threads, masks = registers.threads, rendezvous.member_masks(collective, registers)
+        teams = rendezvous.teams_of(threads, masks)
+        if collective.mask is None and len(threads) == registers.warp_count * WARP:
+            awaited = threads[:0]
+        else:
+            awaited = rendezvous.awaited(collective, threads, masks, teams, self._live_lanes)
+        if not some(awaited):
+            rendezvous.meet(collective, registers, masks, teams)
+            return block.next
+        # Lanes that could go on wait with the rest of their warp, so as not to part from it.
+        held = rendezvous.whole_warps(threads, awaited != 0)
+        _enqueue(self._at_collective, block, threads[held])
+        if some(~held):
+            free = registers.subset(np.flatnonzero(~held))
+            rendezvous.meet(collective, free, masks[~held], teams[~held])
+            free.merge()
+            _enqueue(self._ready, block.next, free.threads)
+        return None
+
+    def _unblock(self) -> None:
+        """No thread can run: let go of those whose wait is over, or say why none's ever will be."""
+        stuck = self._release_warps()
+        if self._ready:
+            return
+        self._release_barriers()
+        for block in list(self._giving_way):
+            _enqueue(self._ready, block, self._giving_way.pop(block))
+        if not self._ready:
+            raise stuck or self._divergent_barrier()
+
+    def _release_warps(self) -> SimulationError | None:
+        """Run the warp instructions that have all their lanes. Returns the error to raise if the rest never do."""
+        sites: dict[object, dict[Block, Collective]] = defaultdict(dict)
+        for block in self._at_collective:
+            if isinstance(end := block.end, Collective):
+                sites[block if end.mask is None else end.exchange][block] = end
+        errors = [self._release_lanes(alike) for alike in sites.values()]
+        return next(filter(None, errors), None)
+
+    def _release_lanes(self, sites: dict[Block, Collective]) -> SimulationError | None:
+        waiting = {block: self._at_collective.pop(block) for block in sites}
+        threads = np.concatenate(list(waiting.values()))
+        masks = np.concatenate([rendezvous.member_masks(sites[it], self._registers(waiting[it])) for it in sites])
+        collective = next(iter(sites.values()))
+        awaited = rendezvous.awaited(collective, threads, masks, rendezvous.teams_of(threads, masks), self._live_lanes)
+        parties, error = {}, None
+        for block, group in waiting.items():
+            own, awaited = awaited[: len(group)], awaited[len(group) :]
+            if some(held := own != 0):
+                _enqueue(self._at_collective, block, group[held])
+                problem = (
+                    f"the warp is divergent: lanes {own[first(held)]:#010x} never join this one with the same mask"
+                )
+                error = error or self._error(Fault("divergent-warp", problem, group[first(held)]), block.origin)
+            if some(~held):
+                parties[block] = sites[block], self._registers(group[~held])
+        try:
+            if parties:
+                rendezvous.meet_across(list(parties.values()))
+        except Fault as fault:
+            raise self._error(fault, next(iter(parties)).origin) from None
+        for block, (_, registers) in parties.items():
+            registers.merge()
+            _enqueue(self._ready, block.next, registers.threads)
+        return error
+
+    def _release_barriers(self) -> None:
+        stride, count = self._batch.stride, len(self._batch.workgroups)
+        live = np.bitwise_count(self._live_lanes).reshape(count, -1).sum(axis=1)
+        for block in list(self._at_barrier):
+            threads = self._at_barrier.pop(block)
+            complete = (np.bincount(threads // stride, minlength=count) == live) & (live > 0)
+            passing = complete[threads // stride]
+            _enqueue(self._at_barrier, block, threads[~passing])
+            if some(passing) and isinstance(block.end, Barrier):
+                registers = self._registers(threads[passing])
+                self._pass_barrier(block.end, registers, complete)
+                registers.merge()
+                _enqueue(self._ready, block.next, registers.threads)
+
+    def _pass_barrier(self, barrier: Barrier, registers: Registers, workgroups: Mask | None) -> None:
+        self._context.shared.barrier(workgroups)
+        if poll := barrier.poll:
+            homes = registers.threads // self._batch.stride
+
+            def tally(flags: Array | None) -> Array:
+                return np.bincount(homes, flags)[homes]
+
+            votes, poison = registers.read(poll.vote)
+            outcome = poll.outcome(tally(votes != poll.negated), tally(None))
+            registers.write(poll.result, outcome, None if poison is None else tally(poison) > 0)
+
+    def _divergent_barrier(self) -> SimulationError:
+        (block, threads), *others = sorted(self._at_barrier.items(), key=lambda item: item[0].rank)
+        home = threads[0] // self._batch.stride
+        lines = [other.origin.line for other, group in others if other.origin and home in group // self._batch.stride]
+        problem = f"the barrier is divergent: other live threads of the workgroup wait at the one on line {lines[0]}"
+        return self._error(Fault("divergent-barrier", problem, threads[0]), block.origin)
+
+    def _error(self, fault: Fault, instruction: Instruction | None) -> SimulationError:
+        assert instruction is not None, "only a block that ends with an instruction can fault at its end"
+        return self._batch.error(fault, f"line {instruction.line} (`{instruction}`)", instruction.line)

@@ -1,0 +1,132 @@
+"""A module loaded into simulated memory, whose kernels can be run."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from vyre_py.errors import LaunchError, suggest
+from vyre_py.sim import local, shared
+from vyre_py.sim.batch import MAX_THREADS, Dim3, batches
+from vyre_py.sim.counters import Counters
+from vyre_py.sim.memory import GlobalMemory
+from vyre_py.sim.ptx import literals
+from vyre_py.sim.ptx.decode import decode, refused
+from vyre_py.sim.ptx.machine import Launch, Machine
+from vyre_py.sim.ptx.opcodes import Refusal
+from vyre_py.sim.ptx.state import Context
+from vyre_py.sim.ptx.syntax import TYPE_SIZES, Entry, Module, Variable
+
+#: A step is an instruction inside a loop, run by any number of a batch's threads at once.
+DEFAULT_MAX_STEPS = 4_000_000
+#: Threads that contend for one word get through one at a time while all the others retry.
+_CONTENDED_THREADS = 1024
+_POINTER = re.compile(r"(?:generic\s*\(\s*([\w$%]+)\s*\)|([\w$%]+))\s*(?:\+\s*(\d+))?")
+
+
+class Program:
+    """The module's `.global` and `.const` variables keep their values from one run to the next."""
+
+    def __init__(self, module: Module, memory: GlobalMemory) -> None:
+        self._module = module
+        self._memory = memory
+        self._addresses: dict[Variable, int] = {}
+        contents = {}
+        for variable in module.variables.values():
+            if variable.space in ("global", "const") and not variable.external:
+                data = contents[variable] = np.zeros(variable.size, np.uint8)
+                self._addresses[variable] = memory.map(data, variable.name, writable=variable.space == "global")
+        for variable, data in contents.items():
+            try:
+                initial = b"".join(self._initial(text, variable.type) for text in variable.initial)
+            except Refusal as refusal:
+                raise refused(f"line {variable.line}", refusal) from None
+            data[: len(initial)] = np.frombuffer(initial, np.uint8)
+
+    def address_of(self, name: str) -> int:
+        """Where a `.global` or `.const` variable of the module is."""
+        by_name = {variable.name: address for variable, address in self._addresses.items()}
+        if name not in by_name:
+            raise LaunchError(f"the module has no variable {name!r}", fix=suggest(name, by_name))
+        return by_name[name]
+
+    def run(
+        self,
+        entry_name: str,
+        params: bytes,
+        *,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int = 0,
+        workgroups: Sequence[Dim3] | None = None,
+        max_steps: int | None = None,
+    ) -> Counters:
+        """Run a kernel on its packed parameters, over the whole grid or only the chosen `workgroups` of it."""
+        entry = self._entry(entry_name, params, block)
+        with np.errstate(all="ignore"):
+            kernel = decode(self._module, entry)
+            frame, counters = kernel.frame, Counters()
+            launch = Launch(DEFAULT_MAX_STEPS if max_steps is None else max_steps)
+            shared_size = frame.dynamic_shared_offset + shared_bytes if shared_bytes else entry.static_shared_bytes
+            for batch in batches(
+                grid,
+                block,
+                workgroups,
+                thread_bytes=frame.register_bytes + local.FOOTPRINT * frame.local_bytes,
+                workgroup_bytes=shared.FOOTPRINT * shared_size,
+                max_threads=_CONTENDED_THREADS if kernel.contended else MAX_THREADS,
+            ):
+                context = Context(
+                    batch,
+                    self._memory,
+                    shared.SharedMemory(batch, shared_size),
+                    local.LocalMemory(batch, frame.local_bytes),
+                    bytes(params),
+                    shared_bytes,
+                    self._addresses,
+                    counters,
+                    frame.declared,
+                    frame.givens,
+                )
+                Machine(context, launch).run(kernel.blocks[0])
+        by_opcode: Counter[str] = Counter()
+        for ran, warps in launch.issued.items():
+            for instruction in ran.instructions:
+                by_opcode[instruction.opcode] += warps
+        counters.instructions, counters.by_opcode = by_opcode.total(), dict(by_opcode.most_common())
+        return counters
+
+    def _entry(self, name: str, params: bytes, block: Dim3) -> Entry:
+        entries = self._module.entries
+        if name not in entries:
+            raise LaunchError(f"the module has no kernel {name!r}", fix=suggest(name, entries))
+        entry = entries[name]
+        if self._module.address_size != 64:
+            raise refused(f"line {entry.line}", Refusal("only `.address_size 64` is modelled"))
+        needed = max((param.offset + param.size for param in entry.params), default=0)
+        if len(params) < needed:
+            problem = f"{name} takes {needed} bytes of parameters, not {len(params)}"
+            raise LaunchError(problem, fix="pack each parameter at its offset")
+        if (
+            min(block) < 1
+            or math.prod(block) > (entry.max_threads or 1024)
+            or entry.required_block not in (None, block)
+        ):
+            fix = f"use {entry.required_block or f'1 to {entry.max_threads or 1024} threads'}"
+            raise LaunchError(f"{name} cannot run with a block of {block}", fix=fix)
+        return entry
+
+    def _initial(self, text: str, type_name: str) -> bytes:
+        with np.errstate(all="ignore"):
+            bits = literals.constant_bits(text, type_name)
+        if bits is None:
+            found = _POINTER.fullmatch(text)
+            target = self._module.variables.get(found[1] or found[2]) if found else None
+            if not found or target is None or target not in self._addresses or TYPE_SIZES[type_name] != 8:
+                raise Refusal(f"the initial value {text} is neither a constant nor the address of a variable")
+            bits = self._addresses[target] + int(found[3] or 0)
+        return bits.to_bytes(TYPE_SIZES[type_name], "little")
