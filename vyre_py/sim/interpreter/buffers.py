@@ -1,0 +1,120 @@
+"""A binding's bytes, in global or shared memory, behind one interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from vyre_py.descriptor import BindingSlot
+from vyre_py.descriptor.value_types import STORAGE
+from vyre_py.sim.arrays import Array, Poison, Threads, either
+from vyre_py.sim.atomics import Update
+from vyre_py.sim.batch import Batch
+from vyre_py.sim.counters import Counters, bank_conflicts, sectors
+from vyre_py.sim.interpreter.lanes import Value, require_defined
+from vyre_py.sim.interpreter.reservations import Reservations
+from vyre_py.sim.memory import GlobalMemory
+from vyre_py.sim.shared import SharedMemory
+
+
+class Buffer(ABC):
+    """Offsets are uint64 and count bytes. Items are `ITEMS`; their poison has a column for each equal part."""
+
+    #: Of the first byte, in the buffer's own address space.
+    address = 0
+
+    def __init__(self, binding: BindingSlot, length: int, batch: Batch, counters: Counters) -> None:
+        self.element = STORAGE[binding.element_type]
+        self.element_size = self.element.bits // 8
+        self.length = length
+        self.size = length * self.element_size
+        self.destinations = Reservations(batch, "the destination")
+        self.sources = Reservations(batch, "the source")
+        self._batch = batch
+        self._counters = counters
+
+    def load(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]:
+        self.destinations.check(threads, offsets, size)
+        return self._load(threads, offsets, size)
+
+    def store(self, threads: Threads, offsets: Array, items: Array, poison: Poison) -> None:
+        self.check_free(threads, offsets, items.itemsize)
+        self._store(threads, offsets, items, poison)
+
+    def update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Value]) -> Value:
+        self.check_free(threads, offsets, self.element_size)
+        require_defined(either(*(operand.poison for operand in operands)), threads, "the atomic's operand")
+        return self._update(threads, offsets, update, [operand.data for operand in operands])
+
+    def check_free(self, threads: Threads, offsets: Array, size: int) -> None:
+        self.destinations.check(threads, offsets, size)
+        self.sources.check(threads, offsets, size)
+
+    @abstractmethod
+    def _load(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]: ...
+
+    @abstractmethod
+    def _store(self, threads: Threads, offsets: Array, items: Array, poison: Poison) -> None: ...
+
+    @abstractmethod
+    def _update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Array]) -> Value: ...
+
+
+class GlobalBuffer(Buffer):
+    def __init__(
+        self, binding: BindingSlot, length: int, batch: Batch, counters: Counters, memory: GlobalMemory, address: int
+    ) -> None:
+        super().__init__(binding, length, batch, counters)
+        self.address = address
+        self._memory = memory
+
+    def _load(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]:
+        addresses = offsets + np.uint64(self.address)
+        self._counters.global_load_sectors += sectors(threads, addresses, self._batch.warp_size)
+        return self._memory.load(threads, addresses, size), None
+
+    def _store(self, threads: Threads, offsets: Array, items: Array, poison: Poison) -> None:
+        require_defined(poison, threads, "the stored value")
+        addresses = offsets + np.uint64(self.address)
+        self._counters.global_store_sectors += sectors(threads, addresses, self._batch.warp_size)
+        self._memory.store(threads, addresses, items)
+
+    def _update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Array]) -> Value:
+        return Value(self._memory.atomic(threads, offsets + np.uint64(self.address), update, operands))
+
+
+class SharedBuffer(Buffer):
+    """Each has a memory to itself, so that running off its end faults instead of reaching a neighbour."""
+
+    def __init__(self, binding: BindingSlot, length: int, batch: Batch, counters: Counters) -> None:
+        super().__init__(binding, length, batch, counters)
+        self.memory = SharedMemory(batch, self.size)
+
+    def load_for_subgroup(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]:
+        self.destinations.check(threads, offsets, size)
+        loaded = self.memory.load_for_warp(threads, offsets, size)
+        self._count_conflicts(threads, offsets, size)
+        return loaded
+
+    def start_copy(self, threads: Threads, offsets: Array, items: Array) -> None:
+        self.check_free(threads, offsets, items.itemsize)
+        self.memory.start_copy(threads, offsets, items)
+        self._count_conflicts(threads, offsets, items.itemsize)
+
+    def _load(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]:
+        loaded = self.memory.load(threads, offsets, size)
+        self._count_conflicts(threads, offsets, size)
+        return loaded
+
+    def _store(self, threads: Threads, offsets: Array, items: Array, poison: Poison) -> None:
+        self.memory.store(threads, offsets, items, poison)
+        self._count_conflicts(threads, offsets, items.itemsize)
+
+    def _update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Array]) -> Value:
+        found, poison = self.memory.atomic(threads, offsets, update, operands)
+        return Value(found, None if poison is None else np.asarray(poison.any(axis=1)))
+
+    def _count_conflicts(self, threads: Threads, offsets: Array, size: int) -> None:
+        self._counters.bank_conflicts += bank_conflicts(threads, offsets, size)

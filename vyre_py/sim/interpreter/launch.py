@@ -1,0 +1,82 @@
+"""Runs a grid, one batch of workgroups after another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vyre_py.descriptor import KernelOpKind
+from vyre_py.descriptor.op_table import op_name
+from vyre_py.descriptor.resolved import Node, ResolvedKernel
+from vyre_py.descriptor.signature import signature_of
+from vyre_py.descriptor.value_types import element_size
+from vyre_py.sim import shared
+from vyre_py.sim.batch import Dim3, batches
+from vyre_py.sim.counters import Counters
+from vyre_py.sim.interpreter.machine import HANDLERS, Machine
+from vyre_py.sim.interpreter.numbers import dtype_of
+from vyre_py.sim.interpreter.state import Launch, global_id
+from vyre_py.sim.interpreter.steps import Step, prepare
+from vyre_py.sim.memory import GlobalMemory
+
+#: How many ops one batch may run before a loop is taken to be endless.
+DEFAULT_MAX_STEPS = 2_000_000
+#: The host memory that one invocation takes to copy one byte to or from shared memory, with its indices.
+_COPY_FOOTPRINT = 16
+
+
+def run(
+    kernel: ResolvedKernel,
+    memory: GlobalMemory,
+    arguments: Mapping[int, int],
+    lengths: Mapping[int, int],
+    *,
+    grid: Dim3,
+    element_count: int,
+    workgroups: Sequence[Dim3] | None = None,
+    max_steps: int | None = None,
+) -> Counters:
+    """Runs the kernel in place on `memory`, raising `TrapError` or `SimulationError`.
+
+    `arguments` gives each parameter's slot an address, or a scalar's bits; `lengths` gives each buffer's elements.
+    """
+    descriptor, signature = kernel.descriptor, signature_of(kernel)
+    launch = Launch(descriptor, memory, arguments, lengths, Counters())
+    steps = prepare(kernel, HANDLERS)
+    limit = DEFAULT_MAX_STEPS if max_steps is None else max_steps
+    shared_bytes = sum(
+        launch.length_of(binding) * element_size(binding.element_type)
+        for binding in descriptor.bindings.slots
+        if binding.is_shared
+    )
+    with np.errstate(all="ignore"):
+        for batch in batches(
+            grid,
+            signature.block,
+            workgroups,
+            thread_bytes=_thread_bytes(kernel, shared_bytes),
+            workgroup_bytes=shared_bytes * shared.FOOTPRINT,
+            warp_size=descriptor.subgroup_size,
+        ):
+            threads = batch.threads
+            if signature.exits_early:
+                threads = threads[global_id(batch, threads, 0) < element_count]
+            if len(threads):
+                Machine(launch, batch, threads, steps, limit).run(kernel.body)
+    _count_instructions(steps, launch.counters)
+    return launch.counters
+
+
+def _thread_bytes(kernel: ResolvedKernel, shared_bytes: int) -> int:
+    values = sum(dtype_of(result.type).itemsize for node in kernel.nodes() for result in node.results)
+    copies = any(isinstance(node.kind, KernelOpKind.AsyncLoad | KernelOpKind.AsyncStore) for node in kernel.nodes())
+    return values + copies * shared_bytes * _COPY_FOOTPRINT
+
+
+def _count_instructions(steps: Mapping[Node, Step], counters: Counters) -> None:
+    issues: Counter[str] = Counter()
+    for node, step in steps.items():
+        issues[op_name(node.kind)] += step.issues
+    counters.by_opcode, counters.instructions = dict(+issues), issues.total()

@@ -1,0 +1,65 @@
+"""What an op may see and change: the launch, and the batch of workgroups that is running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from vyre_py.descriptor import BindingSlot, KernelDescriptor, MemoryClass
+from vyre_py.descriptor.resolved import Variable
+from vyre_py.sim.arrays import Array, Threads
+from vyre_py.sim.batch import Batch
+from vyre_py.sim.counters import Counters
+from vyre_py.sim.interpreter.buffers import Buffer, GlobalBuffer, SharedBuffer
+from vyre_py.sim.interpreter.lanes import Lanes, Value
+from vyre_py.sim.memory import GlobalMemory
+
+#: Runs one op for the active invocations: `handler(state, node, *operands)` gives its results, if it has any.
+Handler: TypeAlias = Callable[..., Sequence[Value] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    descriptor: KernelDescriptor
+    memory: GlobalMemory
+    arguments: Mapping[int, int]
+    lengths: Mapping[int, int]
+    counters: Counters
+
+    def length_of(self, binding: BindingSlot) -> int:
+        return self.lengths[binding.slot] if binding.element_count is None else binding.element_count
+
+
+class State:
+    def __init__(self, launch: Launch, batch: Batch, threads: Threads) -> None:
+        self.launch = launch
+        self.profile = launch.descriptor.profile
+        self.batch = batch
+        self.lanes = Lanes(threads, batch.warp_size)
+        #: One entry for each thread of the batch, changed in place.
+        self.variables: dict[Variable, Value] = {}
+        self.shared: dict[int, SharedBuffer] = {}
+        self.buffers: dict[int, Buffer] = {}
+        for binding in launch.descriptor.bindings.slots:
+            slot = binding.slot
+            if binding.is_shared:
+                buffer = SharedBuffer(binding, launch.length_of(binding), batch, launch.counters)
+                self.buffers[slot] = self.shared[slot] = buffer
+            elif slot in launch.arguments and binding.memory_class is not MemoryClass.Scalar:
+                length, address = launch.length_of(binding), launch.arguments[slot]
+                self.buffers[slot] = GlobalBuffer(binding, length, batch, launch.counters, launch.memory, address)
+
+    @property
+    def threads(self) -> Threads:
+        """The active invocations."""
+        return self.lanes.threads
+
+    def everywhere(self, number: int, dtype: np.typing.DTypeLike = np.uint32) -> Array:
+        return np.full(len(self.lanes.threads), number, dtype)
+
+
+def global_id(batch: Batch, threads: Threads, axis: int) -> Array:
+    return np.asarray(batch.workgroup_id(threads, axis) * batch.block[axis] + batch.local_id(threads, axis))
