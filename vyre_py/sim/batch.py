@@ -17,7 +17,7 @@ Dim3: TypeAlias = tuple[int, int, int]
 #: Enough threads to hide NumPy's cost per call, and few enough for their registers to stay in cache.
 MAX_THREADS = 16384
 #: The first batch is small, so that a loop that never ends is found where steps are cheap.
-FIRST_THREADS = 2048
+FIRST_THREADS = 1024
 MAX_BYTES = 256 << 20
 
 

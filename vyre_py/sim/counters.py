@@ -44,6 +44,9 @@ def bank_conflicts(threads: Threads, offsets: Array, size: int) -> int:
     A warp is served in phases of as many lanes as fill one wavefront: 32, 16 or 8. A phase takes as many wavefronts
     as its busiest bank has distinct words; lanes that want the same word share it.
     """
+    # Within one row of banks, no two words share one.
+    if int(offsets[offsets.argmax()]) - int(offsets[offsets.argmin()]) + size <= WAVEFRONT_BYTES - BANK_BYTES:
+        return 0
     unit = max(size, BANK_BYTES)
     lanes = WAVEFRONT_BYTES // unit
     keys = (threads // lanes << 32) + (offsets // unit).view(np.int64)

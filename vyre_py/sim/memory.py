@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,9 +27,12 @@ class _Region:
     address: int
     data: Array
     writable: bool
+    _views: dict[int, Array] = field(default_factory=dict)
 
     def items(self, size: int) -> Array:
-        return self.data[: len(self.data) // size * size].view(ITEMS[size])
+        if size not in self._views:
+            self._views[size] = self.data[: len(self.data) // size * size].view(ITEMS[size])
+        return self._views[size]
 
 
 class GlobalMemory:

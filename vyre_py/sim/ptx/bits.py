@@ -202,6 +202,8 @@ def _move(opcode: Opcode) -> Binder:
     def bind(operands: list[str], names: Names) -> Step:
         expect(operands, 2)
         result, source = operands
+        if type_name == "pred" and source[0] == "!":
+            return Apply(np.invert, names.result(result, "pred"), [names.condition(source)[0]])
         if result[0] != "{" and source[0] != "{":
             return copy(operands, names)
         parts = split((result if result[0] == "{" else source)[1:-1])

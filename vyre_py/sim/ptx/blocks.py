@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 
 from vyre_py.sim.ptx.access import is_strong
@@ -11,6 +12,10 @@ from vyre_py.sim.ptx.state import Slot
 from vyre_py.sim.ptx.steps import Step
 from vyre_py.sim.ptx.syntax import Instruction
 from vyre_py.sim.ptx.warp import Collective
+
+#: These take the simulator about ten times as long as arithmetic. Counting them so makes a limit on steps one on time.
+_SLOW = ("ld", "st", "atom", "red", "cp", "ldmatrix", "mma", "shfl", "vote", "redux", "match", "bar", "barrier")
+_SLOW_COST = 10
 
 
 @dataclass(slots=True)
@@ -77,11 +82,16 @@ def rank_blocks(blocks: list[Block]) -> list[Block]:
 
 def _repeat(body: list[Block]) -> Block:
     for block in body:
-        block.cost = len(block.instructions)
+        block.cost = sum(_cost(instruction.opcode) for instruction in block.instructions)
     opcodes = {instruction.opcode for block in body for instruction in block.instructions}
     repeat = Block(end=Repeat(polls=any(map(_polls, opcodes))), origin=body[-1].origin)
     repeat.next = body[0]
     return repeat
+
+
+@functools.cache
+def _cost(opcode: str) -> int:
+    return _SLOW_COST if opcode.partition(".")[0] in _SLOW else 1
 
 
 def _polls(opcode: str) -> bool:

@@ -12,7 +12,7 @@ from vyre_py.sim.arrays import Array
 from vyre_py.sim.faults import Fault
 from vyre_py.sim.ptx import warp
 from vyre_py.sim.ptx.opcodes import Opcode, Refusal
-from vyre_py.sim.ptx.operands import Names, expect, immediate, split
+from vyre_py.sim.ptx.operands import Names, expect, split
 from vyre_py.sim.ptx.state import Registers, Slot
 from vyre_py.sim.ptx.steps import Effect, Step
 
@@ -115,8 +115,8 @@ def _barrier(opcode: Opcode) -> ActionBinder:
         if len(operands) == (4 if poll else 2):
             raise Refusal("barriers for only some of a workgroup's threads are not modelled")
         expect(operands, 3 if poll else 1)
-        if not 0 <= immediate(operands[bool(poll)]) < 16:
-            raise Refusal("barriers are numbered 0 to 15")
+        # Threads must meet at one instruction, so the barrier's number need only be a valid operand.
+        names.source(operands[bool(poll)], "u32")
         if poll is None:
             return Barrier()
         return Barrier(Poll(poll[1], names.result(operands[0], poll[0]), *names.condition(operands[2])))

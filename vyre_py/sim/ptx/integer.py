@@ -62,10 +62,10 @@ def _saturating(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _add(opcode: Opcode) -> Binder:
-    function = np.add if opcode.name.startswith("add") else np.subtract
     if opcode.name.endswith("c") or "cc" in opcode.modifiers:
         type_name = opcode.one_of(_CARRY_TYPES)
-        return _carrying(opcode, function, lambda a: a, [type_name] * 2)
+        return _carrying(opcode, lambda a: a, [type_name] * 2)
+    function = np.add if opcode.name == "add" else np.subtract
     type_name = opcode.one_of(INTEGERS)
     saturate = type_name == "s32" and opcode.flag("sat")
     return formula(_saturating(function) if saturate else function, type_name, type_name, type_name)
@@ -81,21 +81,24 @@ def _multiply(opcode: Opcode) -> Binder:
     if opcode.name.startswith("mul"):
         return formula(product, result, type_name, type_name)
     if carries:
-        return _carrying(opcode, np.add, product, [type_name] * 3)
+        return _carrying(opcode, product, [type_name] * 3)
     add = _saturating(np.add) if (half, type_name) == ("hi", "s32") and opcode.flag("sat") else np.add
     return formula(lambda a, b, c: add(product(a, b), c), result, type_name, type_name, result)
 
 
-def _carrying(opcode: Opcode, combine: np.ufunc, left: Callable[..., Array], types: list[str]) -> Binder:
-    """`left` of all operands but the last, plus or minus the last, reading the carry flag or writing it or both."""
-    carry_in, carry_out = opcode.name.endswith("c"), opcode.flag("cc")
-    wrapped = np.less if combine is np.add else np.greater
+def _carrying(opcode: Opcode, left: Callable[..., Array], types: list[str]) -> Binder:
+    """`left` of all operands but the last, plus or minus the last, reading the carry flag or writing it or both.
+
+    The hardware subtracts by adding the complement, so the flag is set when there is no borrow. The manual does not
+    say so, and a chain of subtractions cannot tell, but NVIDIA's own 128-bit division reads that flag with `addc`.
+    """
+    carry_in, carry_out, subtract = opcode.name.endswith("c"), opcode.flag("cc"), opcode.name.startswith("sub")
 
     def function(*values: Array) -> Sequence[Array]:
-        start = left(*values[: len(types) - 1])
-        partial = combine(start, values[len(types) - 1])
-        total = combine(partial, values[-1]) if carry_in else partial
-        return (total, wrapped(partial, start) | wrapped(total, partial))[: 1 + carry_out]
+        start, last = left(*values[: len(types) - 1]), values[len(types) - 1]
+        partial = start + (~last if subtract else last)
+        total = partial + (values[-1] if carry_in else subtract)
+        return (total, (partial < start) | (total < partial))[: 1 + carry_out]
 
     def bind(operands: list[str], names: Names) -> Step:
         expect(operands, 1 + len(types))

@@ -9,7 +9,7 @@ from vyre_py.errors import AssemblyError
 from vyre_py.sim.ptx.syntax import TYPE_SIZES, Entry, Function, Instruction, Module, Param, Scope, Variable, lay_out
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
-_NUMBER = r"(?:0[xX][0-9a-fA-F]++|\d++)"
+_NUMBER = r"(?:0[xX][0-9a-fA-F]++|0[0-7]*+|[1-9]\d*+)(?!\d)"
 _TERM = r"[-+!~(]*+[\w$%.]++\)*+|\[[^\[\];]++\]|\{[^{};]*+\}|\([^();]*+\)"
 _OPERANDS = rf"(?:{_TERM})(?:\s*+[-+*/&|^<>=?:,]++\s*+(?:{_TERM}))*+"
 _LINE_INFO = r"\.(?:loc|file)\b[^\n]*+"
@@ -34,8 +34,9 @@ _SIGNATURE = re.compile(
 _TUNING = re.compile(rf"\.(\w+)((?:\s*,?\s*{_NUMBER})*)")
 _DECLARATION = re.compile(rf"{_LINKAGE}(?:{_ATTRIBUTE})?(\.(?:reg|global|const|shared|local|param|tex)\b[^;]*);")
 _QUALIFIERS = re.compile(rf"\s*\.(\w+)((?:\s*(?:\.align\s+{_NUMBER}|{_ATTRIBUTE}|\.[\w:]+))+)")
+_ALIGNMENT = re.compile(rf"\.align\s+({_NUMBER})")
 _DECLARATOR = re.compile(
-    rf"\s*({_NAME})\s*(?:<\s*({_NUMBER})\s*>|((?:\[\s*{_NUMBER}?\s*\]\s*)*))\s*(?:=\s*(\{{.*\}}|[^,]+))?\s*(?:,|\Z)",
+    rf"\s*({_NAME})\s*(?:<\s*({_NUMBER})\s*>|((?:\[\s*(?:{_NUMBER})?\s*\]\s*)*))\s*(?:=\s*(\{{.*\}}|[^,]+))?\s*(?:,|\Z)",
     re.DOTALL,
 )
 _OPEN, _CLOSE, _SEMICOLON = re.compile(r"\{"), re.compile(r"\}"), re.compile(";")
@@ -158,9 +159,8 @@ class _Parser:
         lanes = next((int(word[1:]) for word in words if word in ("v2", "v4", "v8")), 1)
         size = align = TYPE_SIZES[element] * lanes
         # After `.ptr`, an alignment is that of what is pointed to.
-        own = words[: words.index("ptr")] if "ptr" in words else words
-        if "align" in own[:-1]:
-            align = max(align, _number(own[own.index("align") + 1]))
+        if stated := _ALIGNMENT.search(qualifiers[2].partition(".ptr")[0]):
+            align = max(align, _number(stated[1]))
         register_type = element if lanes == 1 else f"v{lanes}.{element}"
         at = qualifiers.end()
         while declarator := _DECLARATOR.match(text, at):
@@ -232,5 +232,5 @@ def _flatten(initial: str, shape: list[int]) -> tuple[str, ...]:
             values.append(token.strip())
         elif len(starts) > 1:
             end = starts.pop() + math.prod(shape[len(starts) :])
-            values += ["0"] * (end - len(values))
+            values += [""] * (end - len(values))
     return tuple(values)

@@ -21,8 +21,8 @@ from vyre_py.sim.ptx.opcodes import Refusal
 from vyre_py.sim.ptx.state import Context
 from vyre_py.sim.ptx.syntax import TYPE_SIZES, Entry, Module, Variable
 
-#: A step is an instruction inside a loop, run by any number of a batch's threads at once.
-DEFAULT_MAX_STEPS = 4_000_000
+#: A step is an instruction inside a loop, run by any number of a batch's threads at once. Slow ones count as ten.
+DEFAULT_MAX_STEPS = 6_000_000
 #: Threads that contend for one word get through one at a time while all the others retry.
 _CONTENDED_THREADS = 1024
 _POINTER = re.compile(r"(?:generic\s*\(\s*([\w$%]+)\s*\)|([\w$%]+))\s*(?:\+\s*(\d+))?")
@@ -122,7 +122,7 @@ class Program:
 
     def _initial(self, text: str, type_name: str) -> bytes:
         with np.errstate(all="ignore"):
-            bits = literals.constant_bits(text, type_name)
+            bits = literals.constant_bits(text, type_name) if text else 0
         if bits is None:
             found = _POINTER.fullmatch(text)
             target = self._module.variables.get(found[1] or found[2]) if found else None

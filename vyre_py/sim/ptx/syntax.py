@@ -41,7 +41,7 @@ class Variable:
     align: int
     line: int
     external: bool = False
-    #: The text of each element's initial value. An element that is left out is zero.
+    #: The text of each element's initial value. One that is empty, or left off the end, is zero.
     initial: tuple[str, ...] = ()
 
 

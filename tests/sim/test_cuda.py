@@ -1,0 +1,100 @@
+"""Everyday CUDA C++, through NVRTC and the simulator."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+
+from tests.sim.peer_cases import launch
+from vyre_py.errors import AssemblyError, DeviceError
+from vyre_py.runtime.nvrtc import compile_cuda
+
+COUNT = 96
+FUNCTIONS = {
+    "sin{}(x)": lambda x, _: math.sin(x),
+    "tan{}(x)": lambda x, _: math.tan(x),
+    "exp{}(y)": lambda _, y: math.exp(y),
+    "log{}(x)": lambda x, _: math.log(x),
+    "pow{}(x, y)": math.pow,
+    "atan2{}(x, y)": math.atan2,
+    "fmod{}(x, y)": math.fmod,
+    "erf{}(y)": lambda _, y: math.erf(y),
+}
+
+
+def run(parameters, body, *arguments, prelude=""):
+    source = f'{prelude} extern "C" __global__ void test({parameters}) {{ int i = threadIdx.x; {body} }}'
+    launch(compile_cuda(source), *arguments, block=(COUNT, 1, 1))
+
+
+@pytest.mark.parametrize(("c_type", "suffix", "dtype"), [("float", "f", np.float32), ("double", "", np.float64)])
+def test_libm(c_type, suffix, dtype):
+    random = np.random.default_rng(0)
+    x, y = (10 ** random.uniform(-3, 12, COUNT)).astype(dtype), random.uniform(-3, 3, COUNT).astype(dtype)
+    out = np.zeros((len(FUNCTIONS), COUNT), dtype)
+    calls = "".join(f"out[{row * COUNT} + i] = {call.format(suffix)};" for row, call in enumerate(FUNCTIONS))
+    run(f"{c_type} *xs, {c_type} *ys, {c_type} *out", f"{c_type} x = xs[i], y = ys[i]; {calls}", x, y, out)
+    expected = [list(map(reference, x.tolist(), y.tolist())) for reference in FUNCTIONS.values()]
+    np.testing.assert_array_max_ulp(out, np.array(expected, dtype), 4)
+
+
+def test_wide_division():
+    random = np.random.default_rng(1)
+    a, b = (random.integers(2**40, 2**63, COUNT) >> random.integers(0, 40, COUNT) for _ in range(2))
+    expected = [-(x // y) + x % 1000 + x**2 // y % 2**32 for x, y in zip(a.tolist(), b.tolist(), strict=True)]
+    body = "a[i] = -a[i] / b[i] + a[i] % 1000 + (unsigned)((unsigned __int128)a[i] * a[i] / b[i]);"
+    source = f'extern "C" __global__ void test(long long *a, long long *b) {{ int i = threadIdx.x; {body} }}'
+    launch(compile_cuda(source, options=["--device-int128"]), a, b, block=(COUNT, 1, 1))
+    assert a.tolist() == expected
+
+
+def test_local_arrays_and_calls():
+    rows = np.random.default_rng(2).integers(0, 99, (COUNT, 12), np.int32)
+    expected = np.sort(rows)
+    prelude = """__device__ __noinline__ int insert(int *sorted, int count, int value) {
+        int at = count;
+        for (; at && sorted[at - 1] > value; at--) sorted[at] = sorted[at - 1];
+        sorted[at] = value;
+        return count + 1;
+    }"""
+    body = """int own[12], count = 0;
+        while (count < 12) count = insert(own, count, rows[12 * i + count]);
+        for (int j = 0; j < 12; j++) rows[12 * i + j] = own[j];"""
+    run("int *rows", body, rows, prelude=prelude)
+    assert (rows == expected).all()
+
+
+def test_a_struct_parameter_and_constant_table():
+    out, record = np.zeros(COUNT, np.int32), np.array([([3, -4, 5],)], [("values", "i2", 3)])[0]
+    prelude = "struct Record { short values[3]; }; __constant__ int table[4] = {1, 10, 100, 1000};"
+    run("Record record, int *out", "out[i] = record.values[i % 3] * table[i % 4];", record, out, prelude=prelude)
+    assert out.tolist() == [[3, -4, 5][i % 3] * 10 ** (i % 4) for i in range(COUNT)]
+
+
+def test_atomics_and_a_compare_and_swap_loop():
+    values, out = np.random.default_rng(3).integers(0, 1000, COUNT, np.uint32), np.zeros(9, np.uint32)
+    body = """__shared__ unsigned bins[8];
+        if (i < 8) bins[i] = 0;
+        __syncthreads();
+        atomicAdd(bins + values[i] % 8, 1);
+        for (unsigned seen = out[8], was = ~seen; seen != was;)
+            was = seen, seen = atomicCAS(out + 8, was, was + values[i]);
+        if (__syncthreads_or(i == 5) && i < 8) out[i] = bins[i];"""
+    run("unsigned *values, unsigned *out", body, values, out)
+    assert out.tolist() == [*np.bincount(values % 8), values.sum()]
+
+
+def test_the_target_is_the_one_asked_for():
+    assert ".target sm_90" in compile_cuda("__global__ void k() {}", "sm_90")
+
+
+def test_a_compile_error_carries_the_log():
+    with pytest.raises(AssemblyError, match='"missing" is undefined'):
+        compile_cuda("__global__ void k() { missing(); }")
+
+
+def test_missing_bindings_name_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(DeviceError, match=r'pip install "\.\[cuda\]"'):
+        compile_cuda("")
