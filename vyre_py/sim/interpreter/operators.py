@@ -66,7 +66,7 @@ def _saturating(ufunc: np.ufunc) -> Function:
         limits = np.iinfo(x.dtype)
         # A wrapped result is a multiple of 2^width away from the true one, far more than an f64 estimate can be.
         wrapped, estimate = ufunc(x, y), ufunc(x.astype(np.float64), y.astype(np.float64))
-        bound = np.where(estimate < 0, x.dtype.type(limits.min), x.dtype.type(limits.max))
+        bound = np.where(estimate < wrapped, x.dtype.type(limits.min), x.dtype.type(limits.max))
         return np.asarray(np.where(np.abs(estimate - wrapped) > 2.0 ** (limits.bits - 1), bound, wrapped))
 
     return saturate
