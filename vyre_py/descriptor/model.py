@@ -25,7 +25,8 @@ Name = Annotated[str, Strict(), Field(min_length=0)]
 T = TypeVar("T")
 V = TypeVar("V", bound="Variant")
 
-_CONFIG = ConfigDict(extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+# Not defer_build: a late build would replace the __init__ that `record` installs.
+_CONFIG = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
 
 
 class FieldError(DescriptorError):
