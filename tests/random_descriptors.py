@@ -370,6 +370,8 @@ class _Generator(RandomValues):
 
     def own_atomic(self):
         buffer = self.own_buffer()
+        if buffer.type not in _WORDS:
+            buffer = self.owned[0]
         if buffer.type in _WORDS:
             self.keep(self.update(self.choose(_COMMUTATIVE + _ORDERED), buffer, self.own_index(buffer)), buffer.type)
 
@@ -410,7 +412,7 @@ _STATEMENTS = {
     _Generator.access_own: 2,
     _Generator.neighbours: 1.5,
     _Generator.vector_access: 0.5,
-    _Generator.own_atomic: 1,
+    _Generator.own_atomic: 2,
     _Generator.common_atomic: 1.5,
     _Generator.exchange: 3,
 }
