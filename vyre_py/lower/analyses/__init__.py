@@ -1,0 +1,1 @@
+"""What can be known about KernelOps without running them."""

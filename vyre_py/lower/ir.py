@@ -1,0 +1,215 @@
+"""KernelOps: typed, structured SSA.
+
+Integers have no sign; ops do. Values narrower than 32 bits live in an i32: integers extended by their own sign,
+floats as their bits. Control flow nests, and takes and yields values, so there are no phis and no variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from ..descriptor import MemoryOrdering
+from ..descriptor.signature import Signature
+from ..targets import Target
+
+
+class Range(NamedTuple):
+    """What is known of a value's bits, read as an unsigned integer."""
+
+    low: int
+    high: int
+    #: A mask of the bits that are certainly clear.
+    zeros: int = 0
+
+    @property
+    def alignment(self) -> int:
+        """The largest power of two known to divide the value."""
+        return ~self.zeros & self.zeros + 1
+
+
+class Type:
+    __slots__ = ("bits", "everything", "is_float", "mask", "name", "sign")
+
+    def __init__(self, name: str, bits: int) -> None:
+        self.name = name
+        self.bits = bits
+        self.is_float = name.startswith("f")
+        self.mask = (1 << bits) - 1
+        self.sign = 1 << bits - 1
+        self.everything = Range(0, self.mask)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def signed(self, bits: int) -> int:
+        return (bits ^ self.sign) - self.sign
+
+
+BOOL, I32, I64, F32, F64 = Type("bool", 1), Type("i32", 32), Type("i64", 64), Type("f32", 32), Type("f64", 64)
+INT_OF = {I32: I32, I64: I64, F32: I32, F64: I64}
+
+
+class Value:
+    """A result, a block's parameter or a constant. Constants belong to no block, and are unique in their function."""
+
+    __slots__ = ("bits", "op", "range", "type")
+
+    def __init__(self, type_: Type, bits: int | None = None) -> None:
+        self.type = type_
+        self.bits = bits
+        self.op: Op | None = None
+        self.range = type_.everything if bits is None else Range(bits, bits, ~bits & type_.mask)
+
+    def made_by(self, code: Opcode) -> Sequence[Value]:
+        """The operands of the op that gives this value if it is a `code`, or else nothing."""
+        op = self.op
+        return op.args if op is not None and op.code is code else ()
+
+
+FALSE, TRUE = Value(BOOL, 0), Value(BOOL, 1)
+
+
+class Motion(Enum):
+    """How freely an op may be merged, moved and removed."""
+
+    #: Cheap and total: it may also run where the program would have skipped it.
+    FREE = auto()
+    #: Depends on its operands alone.
+    PURE = auto()
+    #: Reads memory or other lanes, so it stays in place, but may go if unused.
+    PINNED = auto()
+    EFFECT = auto()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Opcode:
+    name: str
+    motion: Motion
+    #: The type of a lone result. None: the attribute if that is a type, else the type of the operand `typed_by`.
+    result: Type | None = None
+    typed_by: int = 0
+    is_commutative: bool = False
+    #: Whether the first operand is a bool that switches the op off, making its results zero.
+    is_guarded: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Op:
+    __slots__ = ("args", "attr", "blocks", "code", "results")
+
+    def __init__(
+        self, code: Opcode, args: Sequence[Value], attr: Any, results: Sequence[Value], blocks: Sequence[Block] = ()
+    ) -> None:
+        self.code = code
+        self.args = args
+        self.attr = attr
+        self.results = results
+        self.blocks = blocks
+        for result in results:
+            result.op = self
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    params: Sequence[Value] = ()
+    ops: list[Op] = field(default_factory=list)
+    yields: Sequence[Value] = ()
+    #: Whether every lane that enters ends its invocation inside.
+    always_exits: bool = False
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, in program order."""
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            for block in reversed(op.blocks):
+                pending.extend(reversed(block.ops))
+
+
+class Space(Enum):
+    PARAMETER = auto()
+    SHARED = auto()
+    #: Global memory that the module itself declares.
+    MODULE = auto()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    name: str
+    slot: int
+    space: Space
+    element_size: int
+    #: In elements, where it is known when compiling.
+    length: int | None
+    alignment: int
+    #: Whether nothing writes it while the kernel runs.
+    is_invariant: bool = False
+    #: Whether it may overlap other buffers that say the same.
+    may_alias: bool = False
+    #: Its place in the shared arena.
+    arena_offset: int = 0
+
+    def __repr__(self) -> str:
+        return ascii(self.name)
+
+
+#: Four words: whether any invocation trapped, the address, the tag's number, and that invocation's global x.
+TRAP_RECORD = Buffer("vyre_trap", -1, Space.MODULE, element_size=4, length=4, alignment=16)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Access:
+    """The attribute of a memory op, which touches `count` values of `size` bytes at its address plus `offset`."""
+
+    buffer: Buffer
+    type: Type
+    size: int
+    count: int = 1
+    offset: int = 0
+    #: Whether a load narrower than its type extends the sign.
+    signed: bool = False
+    #: What an atomic does, such as "umax"; or "transpose" for a matrix load.
+    operation: str = ""
+    ordering: MemoryOrdering | None = None
+    #: What an asynchronous copy reads.
+    source: Access | None = None
+
+    def __repr__(self) -> str:
+        words = [f"{self.buffer}{self.offset:+}" if self.offset else repr(self.buffer), f"{self.count}x{self.size}"]
+        words += ["signed"] * self.signed + [self.operation] * bool(self.operation)
+        words += [self.ordering.name] if self.ordering else []
+        return " ".join(words) + (f" from {self.source}" if self.source else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    target: Target
+    optimize: bool = True
+    ulp_budget: int | None = None
+    #: A width below the target's splits each of its subgroups.
+    subgroup_size: int = 32
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A kernel as typed KernelOps. `str` prints it."""
+
+    signature: Signature
+    options: Options
+    #: Whether f32 ops flush subnormals.
+    flushes: bool
+    buffers: Sequence[Buffer]
+    shared_bytes: int
+    body: Block = field(default_factory=Block)
+    constants: dict[tuple[Type, int], Value] = field(default_factory=lambda: {(BOOL, 0): FALSE, (BOOL, 1): TRUE})
+
+    def __str__(self) -> str:
+        from .printer import print_function
+
+        return print_function(self)

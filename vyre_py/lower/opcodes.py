@@ -1,0 +1,105 @@
+"""Every KernelOp. Attributes are in [brackets]. Those marked "expanded" are gone after `legalize`."""
+
+from .ir import BOOL, F32, I32, I64, Motion, Opcode
+
+FREE, PURE, PINNED, EFFECT = Motion
+
+# Integers. AND, OR, XOR and NOT also take bools. A shift's count is an i32 below the width; a rotation's is any i32.
+ADD, MUL, UMULH, SMULH, AND, OR, XOR, UMIN, UMAX, SMIN, SMAX = (
+    Opcode(name, FREE, is_commutative=True)
+    for name in ("add", "mul", "umulh", "smulh", "and", "or", "xor", "umin", "umax", "smin", "smax")
+)
+SUB, NOT, ABS, SHL, USHR, SSHR, ROTL, REVERSE = (
+    Opcode(name, FREE) for name in ("sub", "not", "abs", "shl", "ushr", "sshr", "rotl", "reverse")
+)
+POPCOUNT, CLZ = Opcode("popcount", FREE, I32), Opcode("clz", FREE, I32)
+# Expanded: these give the descriptor's answers for a zero divisor and for MIN / -1.
+UDIV, UREM, SDIV, SREM = (Opcode(name, PURE) for name in ("udiv", "urem", "sdiv", "srem"))
+# These never see either case.
+RAW_UDIV, RAW_UREM, RAW_SDIV, RAW_SREM = (Opcode(f"raw_{name}", PURE) for name in ("udiv", "urem", "sdiv", "srem"))
+
+# Comparisons. The others are these with the operands swapped or the result negated.
+EQ, FEQ = (Opcode(name, FREE, BOOL, is_commutative=True) for name in ("eq", "feq"))
+ULT, SLT, FLT, FLE = (Opcode(name, FREE, BOOL) for name in ("ult", "slt", "flt", "fle"))
+SELECT = Opcode("select", FREE, typed_by=1)
+
+# Floats. In a function that flushes, arithmetic treats f32 subnormals as zero, but a value may still hold one.
+FADD, FMUL, FMIN, FMAX = (Opcode(name, FREE, is_commutative=True) for name in ("fadd", "fmul", "fmin", "fmax"))
+FSUB, FMA, FNEG, FABS, COPYSIGN, FLOOR, CEIL, TRUNC, RINT, FLUSH = (
+    Opcode(name, FREE)
+    for name in ("fsub", "fma", "fneg", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "flush")
+)
+FDIV, SQRT = Opcode("fdiv", PURE), Opcode("sqrt", PURE)
+#: Expanded: flushes, and gives every NaN the same bits.
+CANONICAL = Opcode("canonical", FREE)
+#: Expanded: [the function's name].
+MATH = Opcode("math", PURE)
+#: [a name in the target's `approximations`]
+APPROXIMATE = Opcode("approximate", FREE)
+
+# Conversions.
+ZEXT, SEXT, NARROW = Opcode("zext", FREE, I64), Opcode("sext", FREE, I64), Opcode("narrow", FREE, I32)
+#: [the result's type]. Floats truncate and saturate; what NaN gives is defined only from f32 to i32, as 0.
+BITCAST, FCONVERT, U2F, S2F, F2U, F2S = (
+    Opcode(name, FREE) for name in ("bitcast", "fconvert", "u2f", "s2f", "f2u", "f2s")
+)
+#: [a small float's name]: between its bits and f32. Expanded where the target has no such conversion.
+DECODE, ENCODE = Opcode("decode", FREE, F32), Opcode("encode", FREE, I32)
+#: The low halves of two words, the first one lowest.
+PACK = Opcode("pack", FREE)
+
+# Inputs.
+#: [axis]
+LOCAL_ID, WORKGROUP_ID, WORKGROUP_COUNT = (
+    Opcode(name, FREE, I32) for name in ("local_id", "workgroup_id", "workgroup_count")
+)
+LANE_ID, ELEMENT_COUNT = Opcode("lane_id", FREE, I32), Opcode("element_count", FREE, I32)
+#: [Buffer]
+LENGTH = Opcode("length", FREE, I32)
+#: [slot]
+SCALAR = Opcode("scalar", FREE)
+
+# Memory. All but the first two have an [Access].
+#: [Buffer, bytes an index step] index: an i32 offset into shared memory, or an i64 pointer. An i32 index is unsigned.
+ADDRESS = Opcode("address", FREE)
+#: Expanded: [source Buffer, destination Buffer] source offset, destination offset, size
+COPY_BYTES = Opcode("copy_bytes", EFFECT)
+#: guard, address
+LOAD = Opcode("load", PINNED, is_guarded=True)
+#: guard, address, values
+STORE = Opcode("store", EFFECT, is_guarded=True)
+#: guard, address, [expected,] value
+ATOMIC = Opcode("atomic", EFFECT, is_guarded=True)
+#: guard, address, source address, enabled
+COPY_ASYNC = Opcode("copy_async", EFFECT, is_guarded=True)
+#: address
+LOAD_MATRIX = Opcode("load_matrix", PINNED)
+COPY_COMMIT = Opcode("copy_commit", EFFECT)
+#: [groups that may stay pending]
+COPY_WAIT = Opcode("copy_wait", EFFECT)
+#: Expanded: waits for every COPY_BYTES.
+AWAIT_BYTES = Opcode("await_bytes", EFFECT)
+BARRIER = Opcode("barrier", EFFECT)
+
+# Subgroups. These see the active lanes.
+BALLOT = Opcode("ballot", PINNED, I32)
+#: value, lane
+SHUFFLE = Opcode("shuffle", PINNED)
+#: [the Opcode that combines, the small float that each step rounds to or None]
+REDUCE = Opcode("reduce", PINNED)
+#: [element name] a0..a3, b0, b1, c0..c3
+MMA = Opcode("mma", PINNED)
+
+# Control. A construct is as movable as what it holds.
+#: condition. Both blocks yield the results.
+IF = Opcode("if", PINNED)
+#: Expanded: low, high, initial values. The block takes the index and the carried values, and yields the next ones.
+FOR = Opcode("for", PINNED)
+#: initial values. The block runs at least once, and yields whether to go again and the next carried values.
+LOOP = Opcode("loop", PINNED)
+#: guard
+EXIT = Opcode("exit", EFFECT, is_guarded=True)
+#: Expanded: [tag number] address. Records the trap; an EXIT follows it.
+TRAP = Opcode("trap", EFFECT)
+#: [text] A comment in the assembly.
+NOTE = Opcode("note", PINNED)

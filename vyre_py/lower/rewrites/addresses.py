@@ -1,0 +1,72 @@
+"""Moves the constant part of an index into its access's offset, so that neighbours share one address."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .. import opcodes as k
+from ..builder import Builder, Values
+from ..ir import I64, TRUE, Access, Opcode, Space, Value
+
+_MAX_OFFSET = 2**31
+_REACH = 6
+
+
+def with_folded_offsets(b: Builder, code: Opcode, args: Values, access: Access) -> tuple[Values, Access]:
+    args, position = list(args), int(code.is_guarded)
+    # A bounds test keeps the whole index alive, so rearranging its terms would compute it twice.
+    reach = 1 if code.is_guarded and args[0] is not TRUE else _REACH
+    args[position], access = _fold(b, args[position], access, reach)
+    if access.source:
+        args[2], source = _fold(b, args[2], access.source, reach)
+        access = replace(access, source=source)
+    return args, access
+
+
+def _fold(b: Builder, address: Value, access: Access, reach: int) -> tuple[Value, Access]:
+    if not address.op or address.op.code is not k.ADDRESS:
+        return address, access
+    (index,), (buffer, step) = address.op.args, address.op.attr
+    if index.type is I64 or buffer.space is Space.SHARED:
+        base, constant = _split(b, index, reach)  # the address wraps just as the index does
+    else:
+        base, constant = _split_before_widening(b, index, reach, signed=False)
+    if base.op and base.op.code is k.ZEXT:
+        base = base.op.args[0]
+    offset = access.offset + constant * step
+    if base is index or abs(offset) >= _MAX_OFFSET:
+        return address, access
+    return b.address(buffer, base, step), replace(access, offset=offset)
+
+
+def _split(b: Builder, value: Value, reach: int) -> tuple[Value, int]:
+    """(base, c) with `base + c` equal to the value, modulo the type's range."""
+    op, type_ = value.op, value.type
+    if value.bits is not None:
+        return b.const(type_, 0), type_.signed(value.bits)
+    if not op or not reach:
+        return value, 0
+    if op.code in (k.ADD, k.SUB):
+        (left, x), (right, y) = (_split(b, arg, reach - 1) for arg in op.args)
+        constant = x + y if op.code is k.ADD else x - y
+    elif op.code in (k.MUL, k.SHL) and (factor := op.args[1].bits) is not None:
+        (left, x), right = _split(b, op.args[0], reach - 1), op.args[1]
+        constant = x * factor if op.code is k.MUL else x << factor % type_.bits
+    elif op.code in (k.ZEXT, k.SEXT):
+        base, constant = _split_before_widening(b, op.args[0], reach, signed=op.code is k.SEXT)
+        return (b(op.code, base), constant) if constant else (value, 0)
+    else:
+        return value, 0
+    return (b(op.code, left, right), type_.signed(constant & type_.mask)) if constant else (value, 0)
+
+
+def _split_before_widening(b: Builder, index: Value, reach: int, signed: bool) -> tuple[Value, int]:
+    """As `_split`, but the sum must not wrap in 32 bits, because it will be done in 64."""
+    base, constant = _split(b, index, reach)
+    known = b.range_of(base)
+    top = index.type.sign - 1 if signed else index.type.mask
+    if known.low + constant >= 0 and max(known.high, known.high + constant) <= top:
+        return base, constant
+    # The part below the base's alignment only fills bits that are zero.
+    within = constant % min(known.alignment, 16)
+    return (b(k.ADD, base, constant - within), within) if known.alignment > 1 else (index, 0)

@@ -1,0 +1,77 @@
+"""Expands the ops that no target has, and those that this one lacks, into the ones that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from .. import opcodes as k
+from ..analyses.floats import may_be_subnormal
+from ..builder import Builder, Values
+from ..expr import Expr
+from ..ir import F32, Function, Op, Opcode
+from ..math import expand_math
+from ..math.small_floats import decode, encode
+from . import legalize_memory as memory
+from .loops import counted_loop
+from .rewriter import Rewriter
+
+
+def legalize(function: Function) -> Function:
+    return _Legalizer(function).run()
+
+
+class _Legalizer(Rewriter):
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if op.code is k.FOR:
+            return counted_loop(self.b, args[0], args[1], args[2:], partial(self.copy, op.blocks[0]))
+        expanded = _EXPANSIONS[op.code](self.b, op, args) if op.code in _EXPANSIONS else None
+        return super().rewrite(op, args) if expanded is None else expanded
+
+
+def _unsigned_division(b: Builder, op: Op, args: Values) -> Values:
+    x, y = (Expr(b, arg) for arg in args)
+    safe = y.apply(k.UMAX, 1)
+    result = x.apply(k.RAW_UREM, safe) if op.code is k.UREM else y.equals(0).select(-1, x.apply(k.RAW_UDIV, safe))
+    return (result.value,)
+
+
+def _signed_division(b: Builder, op: Op, args: Values) -> Values:
+    x, y = (Expr(b, arg) for arg in args)
+    is_special = y + 1 < 2  # -1 or 0, and for both of them the quotient is x * y
+    safe = is_special.select(1, y)
+    result = x.apply(k.RAW_SREM, safe) if op.code is k.SREM else is_special.select(x * y, x.apply(k.RAW_SDIV, safe))
+    return (result.value,)
+
+
+def _canonical(b: Builder, op: Op, args: Values) -> Values:
+    (value,) = args
+    flushed = b(k.FLUSH, value) if value.type is F32 and may_be_subnormal(value) else value
+    return (b(k.SELECT, b(k.FEQ, value, value), flushed, math.nan),)
+
+
+def _unary(expand: Callable[[Expr, str], Expr]) -> Expansion:
+    return lambda b, op, args: (expand(Expr(b, args[0]), op.attr).value,)
+
+
+#: Returns the op's results, or None to keep it.
+Expansion = Callable[[Builder, Op, Values], Values | None]
+
+_EXPANSIONS: dict[Opcode, Expansion] = {
+    k.UDIV: _unsigned_division,
+    k.UREM: _unsigned_division,
+    k.SDIV: _signed_division,
+    k.SREM: _signed_division,
+    k.CANONICAL: _canonical,
+    k.MATH: _unary(expand_math),
+    k.DECODE: _unary(decode),
+    k.ENCODE: _unary(encode),
+    k.ATOMIC: memory.atomic,
+    k.TRAP: memory.trap,
+    k.COPY_BYTES: memory.copy_bytes,
+    k.AWAIT_BYTES: memory.await_bytes,
+    k.COPY_ASYNC: memory.copy_async,
+    k.COPY_COMMIT: memory.copy_marker,
+    k.COPY_WAIT: memory.copy_marker,
+}

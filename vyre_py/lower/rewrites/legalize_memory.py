@@ -1,0 +1,136 @@
+"""Expansions of atomics, traps and copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...descriptor import MemoryOrdering
+from ...targets import Feature
+from .. import opcodes as k
+from ..builder import Builder, Values
+from ..expr import Expr
+from ..ir import F32, I32, INT_OF, TRAP_RECORD, TRUE, Access, Buffer, Op, Space, Value
+from .loops import counted_loop
+
+#: Adding an f32 this large absorbs any subnormal and cannot give one, so flushing makes no difference.
+_ABOVE_SUBNORMAL_EFFECTS = 2.0**-100
+
+
+def atomic(b: Builder, op: Op, args: Values) -> Values | None:
+    access: Access = op.attr
+    guard, address, value = args[0], args[1], Expr(b, args[-1])
+    if access.operation == "nand":
+        return b.if_(guard, lambda: _update(b, access, address, lambda old: ~(old & value)), lambda: _zero(b, access))
+    if not access.type.is_float:
+        return None
+    flushes = b.function.flushes
+
+    def add(old: Expr) -> Expr:
+        total = old + value
+        return total.is_nan().select(math.nan, total) if flushes else total
+
+    def in_hardware() -> Values:
+        (old,) = b.emit(k.ATOMIC, args, access, (access.type,))
+        if flushes:  # the hardware has its own NaN, and no later sum can turn either back into a number
+            nan = Expr(b, b.number(access.type, math.nan)).as_bits()
+            fix = replace(access, type=nan.type, operation="exchange", ordering=MemoryOrdering.Relaxed)
+            b.emit(k.ATOMIC, (((Expr(b, old) + value).is_nan() & guard).value, address, nan.value), fix, (nan.type,))
+        return (old,)
+
+    if access.type is not F32 or b.target.atomic_add_flushes[access.buffer.space is Space.SHARED] == flushes:
+        return in_hardware()
+    is_delicate = (abs(value) < _ABOVE_SUBNORMAL_EFFECTS) & guard
+    return b.if_(is_delicate.value, lambda: _update(b, access, address, add), in_hardware)
+
+
+def _zero(b: Builder, access: Access) -> Values:
+    return (b.const(access.type, 0),)
+
+
+def _update(b: Builder, access: Access, address: Value, change: Callable[[Expr], Expr]) -> Values:
+    """A compare-exchange loop. It gives the old value."""
+    word = INT_OF[access.type]
+    exchange = replace(access, type=word, operation="compare_exchange")
+
+    def changed(bits: Value) -> Value:
+        old = Expr(b, bits)
+        return (change(old.to(k.BITCAST, access.type)).as_bits() if access.type.is_float else change(old)).value
+
+    def attempt(guess: Value, wanted: Value) -> Values:
+        (seen,) = b.emit(k.ATOMIC, (TRUE, address, guess, wanted), exchange, (word,))
+        following = changed(seen)
+        # An update that would change nothing is done too, so adding zeros never contends.
+        return (b(k.NOT, b(k.OR, b(k.EQ, seen, guess), b(k.EQ, seen, following))), seen, following)
+
+    guess = b.const(word, 0)
+    old, _ = b.loop((guess, changed(guess)), attempt)
+    return (b(k.BITCAST, old, attr=access.type) if access.type.is_float else old,)
+
+
+def trap(b: Builder, op: Op, args: Values) -> Values:
+    """The first invocation to raise the record's flag fills in the rest."""
+    record, word = b.address(TRAP_RECORD, b.const(I32, 0)), Access(TRAP_RECORD, I32, 4)
+    flag = replace(word, operation="exchange", ordering=MemoryOrdering.Relaxed)
+    (was_raised,) = b.emit(k.ATOMIC, (TRUE, record, b.const(I32, 1)), flag, (I32,))
+    is_first = b(k.EQ, was_raised, 0)
+    for position, value in enumerate((args[0], b.const(I32, op.attr), b.global_id(0)), start=1):
+        b.emit(k.STORE, (is_first, record, value), replace(word, offset=4 * position))
+    return ()
+
+
+def _can_copy_async(b: Builder, source: Buffer, destination: Buffer) -> bool:
+    return Feature.ASYNC_COPY in b.target.features and source.is_invariant and destination.space is Space.SHARED
+
+
+def copy_bytes(b: Builder, op: Op, args: Values) -> Values:
+    """A loop over the widest unit that divides the offsets, the size and both lengths."""
+    buffers: tuple[Buffer, Buffer] = op.attr
+    unit = min(16, *(b.range_of(arg).alignment for arg in args), *map(_whole_unit, buffers))
+    shift = unit.bit_length() - 1
+    source_start, start, size = (Expr(b, arg).apply(k.ZEXT) >> shift for arg in args)
+
+    def room(buffer: Buffer, first: Expr) -> Value:
+        units = Expr(b, b.length(buffer)).apply(k.ZEXT) * buffer.element_size >> shift
+        return (units.apply(k.UMAX, first) - first).apply(k.UMIN, size).apply(k.NARROW).value
+
+    source, destination = (Access(buffer, I32, min(unit, 4), max(unit // 4, 1)) for buffer in buffers)
+    available = room(source.buffer, source_start)
+
+    def step(index: Value) -> Values:
+        exists, wide = b(k.ULT, index, available), b(k.ZEXT, index)
+        origin = b.address(source.buffer, (source_start + wide).value, unit)
+        address = b.address(destination.buffer, (start + wide).value, unit)
+        if unit >= 4 and _can_copy_async(b, *buffers):
+            return b.emit(k.COPY_ASYNC, (TRUE, address, origin, exists), replace(destination, source=source))
+        return _copy_now(b, replace(destination, source=source), (TRUE, address, origin, exists))
+
+    return counted_loop(b, b.const(I32, 0), room(destination.buffer, start), (), step)
+
+
+def _whole_unit(buffer: Buffer) -> int:
+    return math.gcd(buffer.alignment, buffer.element_size * (1 if buffer.length is None else buffer.length))
+
+
+def await_bytes(b: Builder, op: Op, args: Values) -> Values:
+    buffers = b.function.buffers
+    if any(_can_copy_async(b, source, destination) for source in buffers for destination in buffers):
+        b.emit(k.COPY_COMMIT, ())
+        b.emit(k.COPY_WAIT, (), 0)
+    return ()
+
+
+def _copy_now(b: Builder, access: Access, args: Values) -> Values:
+    guard, address, origin, enabled = args
+    is_read = enabled if guard is TRUE else b(k.AND, guard, enabled)
+    values = b.emit(k.LOAD, (is_read, origin), access.source, (I32,) * access.count)
+    return b.emit(k.STORE, (guard, address, *values), replace(access, source=None))
+
+
+def copy_async(b: Builder, op: Op, args: Values) -> Values | None:
+    return None if Feature.ASYNC_COPY in b.target.features else _copy_now(b, op.attr, args)
+
+
+def copy_marker(b: Builder, op: Op, args: Values) -> Values | None:
+    return None if Feature.ASYNC_COPY in b.target.features else ()

@@ -1,0 +1,49 @@
+"""The one way that passes change a function: copy it, op by op, into a new one."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from .. import opcodes as k
+from ..builder import Builder, Values
+from ..ir import Block, Function, Op, Value
+from .simplify import Simplifier
+
+
+class Rewriter:
+    """Copies. A pass overrides `rewrite` for the ops that it cares about."""
+
+    def __init__(self, function: Function) -> None:
+        self.old = function
+        self.b = Simplifier(function) if function.options.optimize else Builder(function)
+        #: The new value for each old one. Constants stand for themselves.
+        self.renamed: dict[Value, Value] = {}
+
+    def run(self) -> Function:
+        self.copy(self.old.body)
+        return self.b.function
+
+    def copy(self, block: Block, *params: Value) -> Values:
+        """Copies a block's ops into the one being built, and returns its yields."""
+        renamed, b = self.renamed, self.b
+        renamed.update(zip(block.params, params, strict=True))
+        for op in block.ops:
+            results = self.rewrite(op, [renamed.get(arg, arg) for arg in op.args])
+            if b.current.always_exits:
+                return [b.const(value.type, 0) for value in block.yields]
+            renamed.update(zip(op.results, results, strict=True))
+        return [renamed.get(value, value) for value in block.yields]
+
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if not op.blocks:
+            return self.b.emit(op.code, args, op.attr, [result.type for result in op.results])
+        bodies = [partial(self.copy, block) for block in op.blocks]
+        if op.code is k.IF:
+            return self.b.if_(args[0], *bodies)
+        if op.code is k.LOOP:
+            return self.b.loop(args, *bodies)
+        return self.b.for_(args[0], args[1], args[2:], *bodies)
+
+
+def simplify(function: Function) -> Function:
+    return Rewriter(function).run()

@@ -1,0 +1,117 @@
+"""Ops that compute a value: literals, ids, operators, conversions, subgroup and matrix ops."""
+
+from __future__ import annotations
+
+from ...descriptor import value_types as vt
+from ...descriptor.resolved import Node
+from ...descriptor.value_types import STORAGE
+from ...errors import EmitError
+from ...targets import Feature
+from .. import opcodes as k
+from ..builder import Values
+from ..ir import F32, I32, Opcode
+from .conversions import bitcast, cast, convert, is_small_float, register_type
+from .operators import apply_operator, formula_for
+from .state import Handler, State
+
+_MMA_FEATURES = {"F16": Feature.MMA_F16, "BF16": Feature.MMA_BF16, "TF32": Feature.MMA_TF32}
+_REDUCTIONS = {"And": "BitAnd", "Or": "BitOr", "Xor": "BitXor"}
+
+
+def _per_axis(code: Opcode) -> Handler:
+    return lambda s, node: (s.b(code, attr=node.detail),)
+
+
+def _compute(s: State, node: Node, name: str) -> Values:
+    b, type_, operands = s.b, node.arg_types[0], s.scalars(node)
+    if not is_small_float(type_):
+        return (apply_operator(b, name, type_, operands),)
+    result = apply_operator(b, name, vt.F32, [convert(b, operand, type_, vt.F32) for operand in operands])
+    return (convert(b, result, vt.F32, type_) if result.type is F32 else result,)
+
+
+def _operator(s: State, node: Node) -> Values:
+    name = node.kind.op.variant_name
+    return _SUBGROUP_OPERATORS[name](s, node) if name in _SUBGROUP_OPERATORS else _compute(s, node, name)
+
+
+def _select(s: State, node: Node) -> Values:
+    (condition,), if_true, if_false = s.operands(node)
+    return [s.b(k.SELECT, condition, *pair) for pair in zip(if_true, if_false, strict=True)]
+
+
+def _cast(s: State, node: Node) -> Values:
+    (parts,), source, stored = s.operands(node), node.arg_types[0], STORAGE[node.kind.target]
+    if not is_small_float(stored):
+        return cast(s.b, parts, source, node.results[0].type)
+    return cast(s.b, cast(s.b, parts, source, stored), stored, vt.F32)
+
+
+def _convert(s: State, node: Node) -> Values:
+    return (convert(s.b, s.scalars(node)[0], node.arg_types[0], node.results[0].type),)
+
+
+def _bitcast(s: State, node: Node) -> Values:
+    return (bitcast(s.b, s.scalars(node)[0], node.arg_types[0], node.results[0].type),)
+
+
+def _ballot(s: State, node: Node) -> Values:
+    return (s.b(k.BALLOT, s.scalars(node)[0]),)
+
+
+def _shuffle(s: State, node: Node) -> Values:
+    parts, (lane,) = s.operands(node)
+    return [s.b(k.SHUFFLE, part, lane) for part in parts]
+
+
+def _reduce(s: State, node: Node, name: str = "Add") -> Values:
+    b, value, type_ = s.b, s.scalars(node)[0], node.arg_types[0]
+    # Bools are reduced as 0 or 1, and small floats as f32 that is rounded at each step.
+    working = vt.U32 if type_ is vt.BOOL else vt.F32 if is_small_float(type_) else type_
+    combine = formula_for(_REDUCTIONS.get(name, name), working)
+    rounding = type_.name if is_small_float(type_) else None
+    total = b(k.REDUCE, convert(b, value, type_, working), attr=(combine, rounding))
+    return (convert(b, total, working, type_),)
+
+
+def _mma(s: State, node: Node) -> Values:
+    b, element = s.b, node.kind.a_type.name
+    s.require(_MMA_FEATURES[element], node)
+    if b.function.options.subgroup_size != b.target.subgroup_size:
+        fix = f"use a subgroup_size of {b.target.subgroup_size}"
+        raise EmitError.UnsupportedOp("MMA needs whole subgroups", where=node.place, fix=fix)
+    operands = s.scalars(node)
+    fragments = [b(k.BITCAST, word, attr=I32) if word.type is F32 else word for word in operands[:6]]
+    return b.emit(k.MMA, (*fragments, *operands[6:]), element.lower(), (F32,) * 4)
+
+
+_SUBGROUP_OPERATORS: dict[str, Handler] = {
+    "Shuffle": _shuffle,
+    "WaveBroadcast": _shuffle,
+    "Ballot": _ballot,
+    "WaveReduce": _reduce,
+}
+
+HANDLERS: dict[str, Handler] = {
+    "Literal": lambda s, node: (s.b.const(register_type(node.results[0].type), node.detail.bits),),
+    "Copy": lambda s, node: s.operands(node)[0],
+    "LocalInvocationId": _per_axis(k.LOCAL_ID),
+    "WorkgroupId": _per_axis(k.WORKGROUP_ID),
+    "NumWorkgroups": _per_axis(k.WORKGROUP_COUNT),
+    "GlobalInvocationId": lambda s, node: (s.b.global_id(node.detail),),
+    "SubgroupLocalId": lambda s, node: (s.b(k.AND, s.b(k.LANE_ID), s.b.function.options.subgroup_size - 1),),
+    "SubgroupSize": lambda s, node: (s.b.const(I32, s.b.function.options.subgroup_size),),
+    "BinOpKind": _operator,
+    "UnOpKind": _operator,
+    "Fma": lambda s, node: _compute(s, node, "Fma"),
+    "Select": _select,
+    "Cast": _cast,
+    "Convert": _convert,
+    "Bitcast": _bitcast,
+    "SubgroupBallot": _ballot,
+    "SubgroupShuffle": _shuffle,
+    "SubgroupBroadcast": _shuffle,
+    "SubgroupAdd": _reduce,
+    "SubgroupReduce": lambda s, node: _reduce(s, node, node.kind.op.name),
+    "MatrixMma": _mma,
+}

@@ -1,0 +1,147 @@
+"""Loads, stores, atomics and copies. A vyre access gets its bounds test here, as a guard."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...descriptor import MemoryOrdering, Profile, value_types as vt
+from ...descriptor.resolved import Node
+from ...descriptor.value_types import STORAGE, ValueType
+from ...targets import Feature
+from .. import opcodes as k, words
+from ..builder import Values
+from ..ir import I32, INT_OF, TRUE, Access, Buffer, Value
+from .conversions import convert, encode, is_small_float, observable, part_count, register_type
+from .state import Handler, State
+
+_ATOMIC_OPERATIONS = {
+    "Add": "add",
+    "Or": "or",
+    "And": "and",
+    "Xor": "xor",
+    "Min": "min",
+    "Max": "max",
+    "LruUpdate": "max",
+    "Exchange": "exchange",
+    "CompareExchange": "compare_exchange",
+    "CompareExchangeWeak": "compare_exchange",
+    "FetchNand": "nand",
+}
+
+
+def _access(buffer: Buffer, element: ValueType, count: int = 1) -> Access:
+    parts = part_count(element)
+    signed = element.signed and element.bits < 32
+    return Access(buffer, register_type(element), element.bits // 8 // parts, count * parts, signed=signed)
+
+
+def _locate(s: State, access: Access, index: Value, index_type: ValueType) -> tuple[Value, Value]:
+    """The guard and the address of an access."""
+    b, buffer = s.b, access.buffer
+    if b.function.signature.profile is Profile.Native:
+        return TRUE, b.address(buffer, convert(b, index, index_type, vt.I64) if index_type.signed else index)
+    limit = b.length(buffer)
+    if further := (access.size * access.count - 1) // buffer.element_size:
+        limit = b(k.SUB, b(k.UMAX, limit, further), further)
+    return b(k.ULT, index, limit), b.address(buffer, index)
+
+
+def _element(node: Node) -> ValueType:
+    return STORAGE[node.bindings[0].element_type]
+
+
+def _read(s: State, node: Node, access: Access) -> Values:
+    return words.load(s.b, access, *_locate(s, access, s.scalars(node)[0], node.arg_types[0]))
+
+
+def _write(s: State, node: Node, access: Access, index: Value, values: Values) -> Values:
+    seen = [observable(s.b, value) for value in values]
+    words.store(s.b, access, *_locate(s, access, index, node.arg_types[0]), seen)
+    return ()
+
+
+def _load(s: State, node: Node) -> Values:
+    element = _element(node)
+    parts = _read(s, node, _access(s.buffer(node), element))
+    return (s.b(k.DECODE, parts[0], attr=element.name),) if is_small_float(element) else parts
+
+
+def _store(s: State, node: Node) -> Values:
+    element = _element(node)
+    (index,), parts = s.operands(node)
+    if is_small_float(element):
+        parts = (encode(s.b, parts[0], element),)
+    return _write(s, node, _access(s.buffer(node), element), index, parts)
+
+
+def _load_vector(s: State, node: Node) -> Values:
+    return _read(s, node, _access(s.buffer(node), STORAGE[node.kind.element], node.kind.count))
+
+
+def _store_vector(s: State, node: Node) -> Values:
+    index, *values = s.scalars(node)
+    return _write(s, node, _access(s.buffer(node), STORAGE[node.kind.element], node.kind.count), index, values)
+
+
+def _load_scalar(s: State, node: Node) -> Values:
+    return s.b.emit(k.SCALAR, (), node.bindings[0].slot, (register_type(_element(node)),))
+
+
+def _atomic(s: State, node: Node) -> Values:
+    b, element = s.b, _element(node)
+    index, *values = s.scalars(node)
+    operation = _ATOMIC_OPERATIONS[node.kind.op.variant_name]
+    if operation in ("min", "max"):
+        operation = "su"[not element.signed] + operation
+    ordering = MemoryOrdering.SeqCst if node.kind.ordering is MemoryOrdering.GridSync else node.kind.ordering
+    access = replace(_access(s.buffer(node), element), operation=operation, ordering=ordering)
+    values = [observable(b, value) for value in values]
+    type_ = access.type
+    if type_.is_float and operation != "add":
+        access = replace(access, type=INT_OF[type_])
+        values = [b(k.BITCAST, value, attr=access.type) for value in values]
+    (old,) = b.emit(k.ATOMIC, (*_locate(s, access, index, node.arg_types[0]), *values), access, (access.type,))
+    return (old if old.type is type_ else b(k.BITCAST, old, attr=type_),)
+
+
+def _load_matrix(s: State, node: Node) -> Values:
+    s.require(Feature.MATRIX_LOAD, node)
+    access = Access(s.buffer(node), I32, 4, node.kind.count, operation="transpose" * node.kind.transpose)
+    _, address = _locate(s, access, s.scalars(node)[0], node.arg_types[0])
+    return s.b.emit(k.LOAD_MATRIX, (address,), access, (I32,) * access.count)
+
+
+def _copy_async(s: State, node: Node) -> Values:
+    source_index, index, enabled = s.scalars(node)
+    source = Access(s.buffer(node, 0), I32, 4, node.kind.size // 4)
+    access = replace(source, buffer=s.buffer(node, 1), source=source)
+    _, source_address = _locate(s, source, source_index, node.arg_types[0])
+    return s.b.emit(k.COPY_ASYNC, (*_locate(s, access, index, node.arg_types[1]), source_address, enabled), access)
+
+
+def _copy_bytes(s: State, node: Node) -> Values:
+    offset, size = s.scalars(node)
+    start = s.b.const(I32, 0)
+    offsets = (offset, start) if node.kind.variant_name == "AsyncLoad" else (start, offset)
+    return s.b.emit(k.COPY_BYTES, (*offsets, size), (s.buffer(node, 0), s.buffer(node, 1)))
+
+
+HANDLERS: dict[str, Handler] = {
+    "LoadGlobal": _load,
+    "LoadShared": _load,
+    "LoadConstant": _load,
+    "StoreGlobal": _store,
+    "StoreShared": _store,
+    "LoadVector": _load_vector,
+    "StoreVector": _store_vector,
+    "LoadScalar": _load_scalar,
+    "LoadMatrix": _load_matrix,
+    "BufferLength": lambda s, node: (s.b.length(s.buffer(node)),),
+    "Atomic": _atomic,
+    "AsyncLoad": _copy_bytes,
+    "AsyncStore": _copy_bytes,
+    "AsyncWait": lambda s, node: s.b.emit(k.AWAIT_BYTES, ()),
+    "CopyAsync": _copy_async,
+    "CopyAsyncCommit": lambda s, node: s.b.emit(k.COPY_COMMIT, ()),
+    "CopyAsyncWait": lambda s, node: s.b.emit(k.COPY_WAIT, (), node.kind.pending),
+}

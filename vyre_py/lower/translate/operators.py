@@ -1,0 +1,178 @@
+"""`BinOp` and `UnOp` as KernelOps: one table for each kind of operand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ...descriptor.value_types import Family, ValueType
+from .. import opcodes as k
+from ..builder import Builder, Values
+from ..expr import Expr
+from ..ir import I64, Opcode, Value
+
+Formula = Opcode | Callable[..., Expr]
+
+
+def _count(x: Expr, n: Expr) -> Expr:
+    return n & x.type.bits - 1
+
+
+def _as_wide_as(x: Expr, count: Expr) -> Expr:
+    return count.apply(k.ZEXT) if x.type is I64 else count
+
+
+def _field(start: int, bits: int) -> Formula:
+    return lambda x: x >> start & (1 << bits) - 1
+
+
+def _ordering(less: Opcode) -> dict[str, Formula]:
+    return {
+        "Lt": less,
+        "Gt": lambda x, y: y.apply(less, x),
+        "Le": lambda x, y: ~y.apply(less, x),
+        "Ge": lambda x, y: ~x.apply(less, y),
+    }
+
+
+def _is_negative(x: Expr) -> Expr:
+    return x.apply(k.SLT, 0)
+
+
+def _extreme_like(sign: Expr) -> Expr:
+    """MIN where `sign` is negative, and MAX elsewhere."""
+    return sign.apply(k.SSHR, sign.type.bits - 1) ^ sign.type.sign - 1
+
+
+def _signed_saturating_add(x: Expr, y: Expr) -> Expr:
+    total = x + y
+    return _is_negative((total ^ x) & (total ^ y)).select(_extreme_like(x), total)
+
+
+def _signed_saturating_sub(x: Expr, y: Expr) -> Expr:
+    difference = x - y
+    return _is_negative((x ^ y) & (difference ^ x)).select(_extreme_like(x), difference)
+
+
+def _signed_saturating_mul(x: Expr, y: Expr) -> Expr:
+    low = x * y
+    return x.apply(k.SMULH, y).equals(low.apply(k.SSHR, x.type.bits - 1)).select(low, _extreme_like(x ^ y))
+
+
+def _math(name: str) -> Formula:
+    return lambda x: x.apply(k.MATH, attr=name)
+
+
+_BOOLS: dict[str, Formula] = {
+    "And": k.AND,
+    "Or": k.OR,
+    "BitAnd": k.AND,
+    "BitOr": k.OR,
+    "BitXor": k.XOR,
+    "LogicalNot": k.NOT,
+    "Ne": k.XOR,
+    "Eq": lambda x, y: ~(x ^ y),
+}
+
+_INTS: dict[str, Formula] = {
+    "Add": k.ADD,
+    "WrappingAdd": k.ADD,
+    "Sub": k.SUB,
+    "WrappingSub": k.SUB,
+    "Mul": k.MUL,
+    "MulHigh": k.UMULH,
+    "BitAnd": k.AND,
+    "BitOr": k.OR,
+    "BitXor": k.XOR,
+    "BitNot": k.NOT,
+    "Negate": lambda x: -x,
+    "Eq": k.EQ,
+    "Ne": lambda x, y: ~x.equals(y),
+    "Shl": lambda x, n: x << _count(x, n),
+    "RotateLeft": k.ROTL,
+    "RotateRight": lambda x, n: x.apply(k.ROTL, -n),
+    "ReverseBits": k.REVERSE,
+    "Popcount": lambda x: _as_wide_as(x, x.apply(k.POPCOUNT)),
+    "Clz": lambda x: _as_wide_as(x, x.apply(k.CLZ)),
+    "Ctz": lambda x: _as_wide_as(x, x.apply(k.REVERSE).apply(k.CLZ)),
+}
+
+_UNSIGNED: dict[str, Formula] = {
+    **_INTS,
+    **_ordering(k.ULT),
+    "Div": k.UDIV,
+    "Mod": k.UREM,
+    "Min": k.UMIN,
+    "Max": k.UMAX,
+    "Shr": lambda x, n: x >> _count(x, n),
+    "Abs": lambda x: x,
+    "Sign": lambda x: x.apply(k.UMIN, 1),
+    "AbsDiff": lambda x, y: x.apply(k.UMAX, y) - x.apply(k.UMIN, y),
+    "SaturatingAdd": lambda x, y: x.apply(k.UMIN, ~y) + y,
+    "SaturatingSub": lambda x, y: x.apply(k.UMAX, y) - y,
+    "SaturatingMul": lambda x, y: x.apply(k.UMULH, y).equals(0).select(x * y, -1),
+    "Unpack4Low": _field(0, 4),
+    "Unpack4High": _field(4, 4),
+    "Unpack8Low": _field(0, 8),
+    "Unpack8High": _field(24, 8),
+}
+
+_SIGNED: dict[str, Formula] = {
+    **_INTS,
+    **_ordering(k.SLT),
+    "Div": k.SDIV,
+    "Mod": k.SREM,
+    "Min": k.SMIN,
+    "Max": k.SMAX,
+    "Shr": lambda x, n: x.apply(k.SSHR, _count(x, n)),
+    "Abs": k.ABS,
+    "Sign": lambda x: x.apply(k.SMIN, 1).apply(k.SMAX, -1),
+    "AbsDiff": lambda x, y: x.apply(k.SMAX, y) - x.apply(k.SMIN, y),
+    "SaturatingAdd": _signed_saturating_add,
+    "SaturatingSub": _signed_saturating_sub,
+    "SaturatingMul": _signed_saturating_mul,
+}
+
+_NAMED_ALIKE = ("Exp", "Exp2", "Log", "Log2", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh")
+_FLOATS: dict[str, Formula] = {
+    **{name: _math(name.lower()) for name in (*_NAMED_ALIKE, "Sqrt", "Round")},
+    "InverseSqrt": _math("rsqrt"),
+    "Reciprocal": _math("recip"),
+    "Add": k.FADD,
+    "WrappingAdd": k.FADD,
+    "Sub": k.FSUB,
+    "WrappingSub": k.FSUB,
+    "Mul": k.FMUL,
+    "Div": k.FDIV,
+    "Fma": k.FMA,
+    "Min": k.FMIN,
+    "Max": k.FMAX,
+    "Negate": k.FNEG,
+    "Abs": k.FABS,
+    "Floor": k.FLOOR,
+    "Ceil": k.CEIL,
+    "Trunc": k.TRUNC,
+    "Sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x))),
+    "Eq": k.FEQ,
+    "Ne": lambda x, y: ~x.equals(y),
+    "Lt": k.FLT,
+    "Gt": lambda x, y: y < x,
+    "Le": k.FLE,
+    "Ge": lambda x, y: y.apply(k.FLE, x),
+    "IsNan": Expr.is_nan,
+    "IsInf": lambda x: abs(x).equals(math.inf),
+    "IsFinite": lambda x: abs(x) < math.inf,
+}
+
+
+def formula_for(name: str, type_: ValueType) -> Formula:
+    if type_.family is Family.INT:
+        return (_SIGNED if type_.signed else _UNSIGNED)[name]
+    return (_FLOATS if type_.family is Family.FLOAT else _BOOLS)[name]
+
+
+def apply_operator(b: Builder, name: str, type_: ValueType, operands: Values) -> Value:
+    formula = formula_for(name, type_)
+    if isinstance(formula, Opcode):
+        return b(formula, *operands)
+    return formula(*(Expr(b, operand) for operand in operands)).value

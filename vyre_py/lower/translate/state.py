@@ -1,0 +1,41 @@
+"""What the translation of one kernel keeps track of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...descriptor.resolved import Node, Ref, Variable
+from ...descriptor.scoped import ScopedDict
+from ...errors import EmitError
+from ...targets import Feature, lowest_target_with
+from ..builder import Builder, Values
+from ..ir import Buffer, Function, Value
+from .conversions import cast
+
+
+class State:
+    def __init__(self, empty: Function) -> None:
+        self.b = Builder(empty)
+        #: A descriptor's value is one KernelOps value, or one for each word of a vector.
+        self.values: dict[Ref, Values] = {}
+        self.variables: ScopedDict[Variable, Values] = ScopedDict()
+        self._buffers = {buffer.slot: buffer for buffer in empty.buffers}
+
+    def operands(self, node: Node) -> list[Values]:
+        pairs = zip(node.args, node.arg_types, strict=True)
+        return [cast(self.b, self.values[arg], arg.type, wanted) for arg, wanted in pairs]
+
+    def scalars(self, node: Node) -> list[Value]:
+        return [parts[0] for parts in self.operands(node)]
+
+    def buffer(self, node: Node, position: int = 0) -> Buffer:
+        return self._buffers[node.bindings[position].slot]
+
+    def require(self, feature: Feature, node: Node) -> None:
+        if feature not in self.b.target.features:
+            fix = f"compile for {lowest_target_with(feature).name} or later"
+            raise EmitError.UnsupportedOp(f"{self.b.target.name} has no {feature.value}", where=node.place, fix=fix)
+
+
+#: Returns the parts of the node's results, one after another.
+Handler = Callable[[State, Node], Values]

@@ -1,0 +1,121 @@
+"""The walk over a descriptor's bodies. Carriers become values that branches yield and loops carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...descriptor import MemoryOrdering
+from ...descriptor.resolved import Node, ResolvedKernel, Variable
+from ...descriptor.signature import GRID_SYNC_TAG, signature_of
+from .. import opcodes as k
+from ..builder import Values
+from ..ir import TRUE, Function, Options, Value
+from . import computation, memory
+from .conversions import part_count, register_type
+from .layout import empty_function
+from .state import Handler, State
+
+
+def translate(kernel: ResolvedKernel, options: Options) -> Function:
+    signature = signature_of(kernel)
+    s = State(empty_function(kernel.descriptor, signature, options))
+    b = s.b
+    if signature.exits_early:
+        b.emit(k.EXIT, (b(k.NOT, b(k.ULT, b.global_id(0), b(k.ELEMENT_COUNT))),))
+    for variable in kernel.variables:
+        if variable.may_be_unassigned:
+            s.variables.bind(variable, [b.const(register_type(variable.type), 0)] * part_count(variable.type))
+    _body(s, kernel.body)
+    return b.function
+
+
+def _body(s: State, nodes: Sequence[Node]) -> Values:
+    for node in nodes:
+        parts = _HANDLERS[node.kind.variant_name](s, node)
+        if len(node.results) == 1:
+            s.values[node.results[0]] = parts
+        else:
+            s.values.update((ref, (part,)) for ref, part in zip(node.results, parts, strict=True))
+    return ()
+
+
+def _assign(s: State, variables: Iterable[Variable], parts: Values) -> Values:
+    remaining = iter(parts)
+    for variable in variables:
+        s.variables.bind(variable, [next(remaining) for _ in range(part_count(variable.type))])
+    return ()
+
+
+def _if(s: State, node: Node) -> Values:
+    (condition,) = s.scalars(node)
+    blocks, changes = [], []
+    for nodes in node.bodies:
+        s.variables.enter()
+        blocks.append(s.b.block(lambda nodes=nodes: _body(s, nodes)))
+        changes.append(s.variables.leave())
+    then, otherwise = changes
+    # A variable that only one arm introduces is never read afterwards, or it would have begun as zero.
+    merged = [v for v in then | otherwise if v in s.variables or (v in then and v in otherwise)]
+    for block, changed in zip(blocks, changes, strict=True):
+        block.yields = [part for variable in merged for part in changed.get(variable) or s.variables[variable]]
+    return _assign(s, merged, s.b.join(condition, *blocks))
+
+
+def _for(s: State, node: Node) -> Values:
+    low, high = s.scalars(node)
+    carried = [variable for variable in node.assigned if variable in s.variables]
+
+    def current() -> Values:
+        return [part for variable in carried for part in s.variables[variable]]
+
+    def iteration(index: Value, *parts: Value) -> Values:
+        s.variables.enter()
+        s.values[node.detail] = (index,)
+        _assign(s, carried, parts)
+        _body(s, node.bodies[0])
+        following = current()
+        s.variables.leave()
+        return following
+
+    return _assign(s, carried, s.b.for_(low, high, current(), iteration))
+
+
+def _region(s: State, node: Node) -> Values:
+    s.b.emit(k.NOTE, (), node.kind.generator)
+    return _body(s, node.bodies[0])
+
+
+def _trap(s: State, tag: str, address: Value) -> Values:
+    s.b.emit(k.TRAP, (address,), s.b.function.signature.trap_tags.index(tag) + 1)
+    return s.b.emit(k.EXIT, (TRUE,))
+
+
+def _barrier(s: State, node: Node) -> Values:
+    b = s.b
+    if node.kind.ordering is MemoryOrdering.GridSync:
+        x, y, z = (b(k.WORKGROUP_COUNT, attr=axis) for axis in range(3))
+        b.if_(b(k.ULT, 1, b(k.OR, b(k.OR, x, y), z)), lambda: _trap(s, GRID_SYNC_TAG, x))
+    return b.emit(k.BARRIER, ())
+
+
+def _set_carrier(s: State, node: Node) -> Values:
+    return _assign(s, (node.detail,), s.operands(node)[0])
+
+
+_HANDLERS: dict[str, Handler] = {
+    **computation.HANDLERS,
+    **memory.HANDLERS,
+    "StructuredIfThen": _if,
+    "StructuredIfThenElse": _if,
+    "StructuredForLoop": _for,
+    "StructuredBlock": lambda s, node: _body(s, node.bodies[0]),
+    "Region": _region,
+    "LoopIndex": lambda s, node: s.values[node.detail],
+    "LoopCarrier": lambda s, node: s.variables[node.detail],
+    "LoopCarrierInit": _set_carrier,
+    "LoopCarrierEnd": _set_carrier,
+    "Return": lambda s, node: s.b.emit(k.EXIT, (TRUE,)),
+    "Trap": lambda s, node: _trap(s, node.kind.tag, s.scalars(node)[0]),
+    "Resume": lambda s, node: (),
+    "Barrier": _barrier,
+}
