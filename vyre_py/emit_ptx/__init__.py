@@ -1,0 +1,81 @@
+"""PTX for sm_70 to sm_120, through the Rust emitter's seven functions. Each verifies first, and raises `EmitError`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..descriptor import KernelDescriptor
+from ..errors import EmitError
+from ..lower.passes import FIRST_STAGE, make_options, run_passes
+from ..lower.rewrites.stats import OptimizationStats, size_of
+from ..targets import ComputeCapability
+from .pipeline import PASSES, compile_descriptor, emit_function
+
+__all__ = [
+    "ComputeCapability",
+    "EmitError",
+    "PtxEmitOptions",
+    "emit",
+    "emit_optimized",
+    "emit_optimized_with_stats",
+    "emit_optimized_with_target",
+    "emit_optimized_with_target_with_stats",
+    "emit_with_options",
+    "emit_with_target",
+]
+
+_DEFAULT_TARGET = ComputeCapability.SM_70
+
+
+@dataclass(frozen=True, kw_only=True)
+class PtxEmitOptions:
+    target: ComputeCapability | str = _DEFAULT_TARGET
+    #: A power of two up to 32. A smaller one splits each warp into several subgroups.
+    subgroup_size: int = 32
+    #: Lets a math function use an approximate instruction whose worst error is within this.
+    ulp_budget: int | None = None
+
+    @classmethod
+    def for_target(cls, target: ComputeCapability | str) -> PtxEmitOptions:
+        return cls(target=target)
+
+
+def emit(desc: KernelDescriptor) -> str:
+    return emit_with_target(desc, _DEFAULT_TARGET)
+
+
+def emit_with_target(desc: KernelDescriptor, target: ComputeCapability | str) -> str:
+    return emit_with_options(desc, PtxEmitOptions.for_target(target))
+
+
+def emit_with_options(desc: KernelDescriptor, options: PtxEmitOptions) -> str:
+    size = options.subgroup_size
+    if type(size) is not int or size not in (1, 2, 4, 8, 16, 32):
+        raise EmitError.InvalidDescriptor(f"subgroup_size is {size!r}", fix="use a power of two up to 32")
+    return compile_descriptor(desc, make_options(options.target, False, options.ulp_budget, size)).text
+
+
+def emit_optimized(desc: KernelDescriptor) -> str:
+    return emit_optimized_with_target(desc, _DEFAULT_TARGET)
+
+
+def emit_optimized_with_target(desc: KernelDescriptor, target: ComputeCapability | str) -> str:
+    return compile_descriptor(desc, make_options(target)).text
+
+
+def emit_optimized_with_stats(desc: KernelDescriptor) -> tuple[str, OptimizationStats]:
+    return emit_optimized_with_target_with_stats(desc, _DEFAULT_TARGET)
+
+
+def emit_optimized_with_target_with_stats(
+    desc: KernelDescriptor, target: ComputeCapability | str
+) -> tuple[str, OptimizationStats]:
+    optional = {each.name for each in PASSES if each.is_optional}
+    sizes = []
+    for stage, function in run_passes(desc, make_options(target), PASSES):
+        if stage == FIRST_STAGE or stage in optional:
+            sizes.append(size_of(function))
+    (ops_before, literals_before), (ops_after, literals_after) = sizes[0], sizes[-1]
+    bindings = len(desc.bindings.slots)  # none is dropped, so that the ABI holds
+    stats = OptimizationStats(ops_before, ops_after, bindings, bindings, literals_before, literals_after, iterations=1)
+    return emit_function(function).text, stats

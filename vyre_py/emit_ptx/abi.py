@@ -1,0 +1,92 @@
+"""All that a host program needs to launch the text, as plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..descriptor import BindingSlot, MemoryClass, Profile
+from ..descriptor.kernel import WORKGROUP_SLOT_BASE
+from ..descriptor.type_rules import alignment_of
+from ..descriptor.value_types import element_size
+from ..lower.ir import TRAP_RECORD
+from .code import Code
+from .names import PARAMS_BUF
+from .printer import MAX_STATIC_SHARED_BYTES
+
+ABI_VERSION = 1
+_POINTER_SIZE = 8
+_ACCESS = {"ReadOnly": "read", "WriteOnly": "write", "ReadWrite": "read_write"}
+
+
+def describe_abi(code: Code) -> dict[str, Any]:
+    function = code.function
+    signature = function.signature
+    is_vyre = signature.profile is Profile.Vyre
+    parameters = [
+        {
+            "name": binding.name,
+            "symbol": code.symbols.parameters[binding.slot],
+            **_parameter(binding, signature.profile),
+        }
+        for binding in signature.parameters
+    ]
+    if is_vyre:
+        parameters.append({"name": PARAMS_BUF, "symbol": PARAMS_BUF, "kind": PARAMS_BUF, "size": _POINTER_SIZE})
+    end = 0
+    for parameter in parameters:
+        parameter["offset"] = end + -end % parameter["size"]
+        end = parameter["offset"] + parameter["size"]
+    trap = {
+        "symbol": TRAP_RECORD.name,
+        "words": ["raised", "address", "tag", "invocation"],
+        "tags": [*signature.trap_tags],
+    }
+    return {
+        "format_version": ABI_VERSION,
+        "target": function.options.target.name,
+        "profile": signature.profile.value,
+        "entry": code.symbols.entry,
+        "block": list(signature.block),
+        "dynamic_shared_bytes": function.shared_bytes if function.shared_bytes > MAX_STATIC_SHARED_BYTES else 0,
+        "parameters": parameters,
+        "parameter_bytes": end,
+        "params_buf": _params_buf(code) if is_vyre else None,
+        "trap": trap if signature.trap_tags else None,
+    }
+
+
+def _parameter(binding: BindingSlot, profile: Profile) -> dict[str, Any]:
+    type_name, size = binding.element_type.variant_name, element_size(binding.element_type)
+    if binding.memory_class is MemoryClass.Scalar:
+        return {"kind": "scalar", "type": type_name, "size": size}
+    return {
+        "kind": "buffer",
+        "type": type_name,
+        "size": _POINTER_SIZE,
+        "element_size": size,
+        "element_count": binding.element_count,
+        "access": _ACCESS[binding.visibility.name],
+        "align": alignment_of(binding, profile),
+        "noalias": binding.noalias or profile is Profile.Vyre,
+        "strided": binding.strided,
+    }
+
+
+def _params_buf(code: Code) -> dict[str, Any]:
+    signature = code.function.signature
+    buffers = [
+        (at, each) for at, each in enumerate(signature.parameters) if each.memory_class is not MemoryClass.Scalar
+    ]
+    sizing = [position for position, binding in buffers if binding.slot in signature.sizing_slots]
+    words: list[dict[str, Any]] = [{"index": 0, "holds": "element_count", "default_longest_of": sizing}]
+    # The code never reads a declared length, so a stray high slot need not stretch the buffer to reach its word.
+    words += (
+        {"index": 1 + binding.slot, "holds": "length", "parameter": position}
+        for position, binding in buffers
+        if binding.element_count is None or binding.slot < WORKGROUP_SLOT_BASE
+    )
+    return {
+        "word_count": 1 + max(word["index"] for word in words),
+        "words": words,
+        "exits_early": signature.exits_early,
+    }

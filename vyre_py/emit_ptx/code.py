@@ -1,0 +1,150 @@
+"""PTX instructions over virtual registers, and the means to write them down."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ..lower import opcodes as k
+from ..lower.ir import BOOL, F32, F64, I32, I64, TRUE, Function, Type, Value
+from ..lower.regalloc import Block, Instruction, Operand, RegisterClass, Tuple, VReg
+from .names import Symbols
+
+CLASSES = {
+    BOOL: RegisterClass("%p"),
+    I32: RegisterClass("%r"),
+    I64: RegisterClass("%rd"),
+    F32: RegisterClass("%f"),
+    F64: RegisterClass("%fd"),
+}
+#: The type with which each class is declared and moved.
+CLASS_TYPES = dict(zip(CLASSES.values(), ("pred", "b32", "b64", "f32", "f64"), strict=True))
+
+
+@dataclass(eq=False, slots=True)
+class Ptx(Instruction):
+    """With no opcode, a line of comment."""
+
+    opcode: str = ""
+    #: Formats, given the names of the defs and then the uses.
+    guard: str = ""
+    operands: str = ""
+    comment: str = ""
+    #: Whether it may go if nothing reads its results.
+    is_pure: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class LabelledBlock(Block[Ptx]):
+    label: str = ""
+
+
+class Memory(NamedTuple):
+    base: VReg | str
+    offset: int = 0
+
+
+#: A value is a register or an immediate; text is written as it is; a list or a tuple goes in braces.
+Source: TypeAlias = "Value | Operand | Memory | str | list[Source]"
+
+
+def immediate(type_: Type, bits: int) -> str:
+    if type_.is_float:
+        return f"0f{bits:08X}" if type_ is F32 else f"0d{bits:016X}"
+    signed = bits if type_ is BOOL else type_.signed(bits)
+    return str(signed) if -1 << 16 < signed < 1 << 16 else f"0x{bits:X}"
+
+
+class Code:
+    """The selector's output so far."""
+
+    def __init__(self, function: Function, symbols: Symbols) -> None:
+        self.function = function
+        self.symbols = symbols
+        self.blocks = [LabelledBlock()]
+        self.places: dict[Value, VReg] = {}
+        #: Registers that the prologue fills: by a parameter's slot, or by a symbol.
+        self.inputs: dict[int | str, VReg] = {}
+        self.isa_version = function.options.target.isa_version
+        self.label_numbers = itertools.count()
+        self.use_counts: Counter[Value] = Counter()
+        for op in function.body.walk():
+            self.use_counts.update(op.args)
+            for block in op.blocks:
+                self.use_counts.update(block.yields)
+
+    def needs_version(self, major: int, minor: int) -> None:
+        self.isa_version = max(self.isa_version, (major, minor))
+
+    def define(self, value: Value) -> VReg:
+        reg = self.places[value] = VReg(CLASSES[value.type])
+        return reg
+
+    def register(self, value: Value) -> VReg:
+        """For operands that cannot be immediates."""
+        if value.bits is None:
+            return self.places[value]
+        return self.compute(value.type, f"mov.{CLASS_TYPES[CLASSES[value.type]]}", immediate(value.type, value.bits))
+
+    def compute(self, type_: Type, opcode: str, *sources: Source, comment: str = "") -> VReg:
+        result = VReg(CLASSES[type_])
+        self.emit(opcode, [result], *sources, is_pure=True, comment=comment)
+        return result
+
+    def emit(
+        self,
+        opcode: str,
+        defs: Sequence[Operand],
+        *sources: Source,
+        guard: Value = TRUE,
+        guard_is: bool = True,
+        is_pure: bool = False,
+        comment: str = "",
+    ) -> None:
+        """Several defs go in braces. Under a guard they start as zero."""
+        uses: list[Operand] = []
+        first = len(defs)
+        fields = [self._field(source, uses, first) for source in sources]
+        if defs:
+            names = ", ".join(f"{{{position}}}" for position in range(first))
+            fields.insert(0, _braced(names) if first > 1 or isinstance(defs[0], Tuple) else names)
+        prefix = ""
+        if guard is not TRUE or not guard_is:
+            condition, is_negated = without_negation(guard)
+            prefix = "@" + "!" * (is_negated == guard_is) + self._field(self.register(condition), uses, first)
+            defs = [self._zero_unless_written(reg, uses) for reg in defs if isinstance(reg, VReg)]
+        self.blocks[-1].body.append(Ptx(defs, uses, opcode, prefix, ", ".join(fields), comment, is_pure))
+
+    def _zero_unless_written(self, reg: VReg, uses: list[Operand]) -> Tuple:
+        type_ = next(type_ for type_, regclass in CLASSES.items() if regclass is reg.regclass)
+        uses.append(Tuple([self.register(Value(type_, 0))]))
+        return Tuple([reg], tied=len(uses) - 1)
+
+    def _field(self, source: Source, uses: list[Operand], first: int) -> str:
+        if isinstance(source, Value):
+            if source.bits is not None and source.type is not BOOL:
+                return immediate(source.type, source.bits)
+            source = self.register(source)
+        if isinstance(source, VReg | Tuple):
+            uses.append(source)
+            name = f"{{{first + len(uses) - 1}}}"
+            return _braced(name) if isinstance(source, Tuple) else name
+        if isinstance(source, Memory):
+            return f"[{self._field(source.base, uses, first)}{f'+{source.offset}' if source.offset else ''}]"
+        if isinstance(source, list):
+            return _braced(", ".join(self._field(item, uses, first) for item in source))
+        return source
+
+
+def _braced(fields: str) -> str:
+    return "{{" + fields + "}}"
+
+
+def without_negation(condition: Value) -> tuple[Value, bool]:
+    is_negated = False
+    while inner := condition.made_by(k.NOT):
+        condition, is_negated = inner[0], not is_negated
+    return condition, is_negated

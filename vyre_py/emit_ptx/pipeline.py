@@ -1,0 +1,80 @@
+"""From a descriptor to PTX: the shared passes, then masks, selection, allocation and printing."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import Any
+
+from ..descriptor import KernelDescriptor
+from ..descriptor.signature import Signature
+from ..errors import TargetError, suggest
+from ..lower import passes
+from ..lower.ir import Function, Options
+from ..lower.regalloc import Allocation, allocate
+from .abi import describe_abi
+from .code import CLASSES, Code, Ptx
+from .printer import body_lines, print_allocated, print_module, print_selected
+from .select import select
+from .subgroups import add_member_masks
+
+PASSES = (*passes.PASSES, passes.Pass("subgroups", add_member_masks))
+STAGES = (passes.FIRST_STAGE, *(each.name for each in PASSES), "select", "allocate", "ptx")
+
+
+@dataclass(frozen=True, slots=True)
+class KernelStats:
+    """Counts of the emitted text. NVIDIA's assembler allocates again: `Kernel.resources` has its figures."""
+
+    instructions: int
+    #: In 32-bit words; predicates are counted apart.
+    registers: int
+    predicates: int
+    shared_bytes: int
+    by_opcode: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Emitted:
+    text: str
+    abi: dict[str, Any]
+    stats: KernelStats
+    signature: Signature
+
+
+def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitted:
+    return emit_function(deque(passes.run_passes(descriptor, options, PASSES), maxlen=1)[0][1])
+
+
+def _allocate(code: Code) -> Allocation[Ptx]:
+    allocation = allocate(code.blocks)
+    passes.announce("allocate", allocation)
+    return allocation
+
+
+def emit_function(function: Function) -> Emitted:
+    code = select(function)
+    allocation = _allocate(code)
+    body = list(body_lines(code, allocation))
+    opcodes = Counter(line.opcode for line in body if line.opcode)
+    used = {type_: allocation.counts.get(regclass, 0) for type_, regclass in CLASSES.items()}
+    stats = KernelStats(
+        instructions=opcodes.total(),
+        registers=sum(count * (type_.bits // 32) for type_, count in used.items()),
+        predicates=sum(count for type_, count in used.items() if type_.bits == 1),
+        shared_bytes=function.shared_bytes,
+        by_opcode=dict(sorted(opcodes.items())),
+    )
+    return Emitted(print_module(code, allocation, body), describe_abi(code), stats, function.signature)
+
+
+def print_stage(descriptor: KernelDescriptor, options: Options, stage: str) -> str:
+    if stage not in STAGES:
+        raise TargetError(f"{stage!r} is not a stage", fix=suggest(stage, STAGES))
+    for name, function in passes.run_passes(descriptor, options, PASSES):
+        if name == stage:
+            return str(function)
+    if stage == "ptx":
+        return emit_function(function).text
+    code = select(function)
+    return print_selected(code) if stage == "select" else print_allocated(code, _allocate(code))

@@ -1,0 +1,116 @@
+"""Instruction selection: the walk over structured ops, which lays them out as blocks and branches.
+
+Each op is selected by itself, and a selector may look through its operands and do their work too. Whatever that
+leaves unread is dropped at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..lower import opcodes as k
+from ..lower.ir import TRUE, Block, Function, Op, Opcode, Value
+from ..lower.regalloc import Edge, VReg
+from ..lower.regalloc.machine import regs_of
+from . import select_arithmetic, select_memory
+from .code import Code, LabelledBlock
+from .names import as_comment, symbols_for
+from .select_arithmetic import Selector
+
+
+def select(function: Function) -> Code:
+    code = Code(function, symbols_for(function.signature))
+    select_memory.prologue(code)
+    _block(code, function.body)
+    if not function.body.always_exits:
+        code.emit("ret", [])
+    _drop_unread(code.blocks)
+    return code
+
+
+def _block(code: Code, block: Block) -> None:
+    for op in block.ops:
+        SELECTORS[op.code](code, op)
+
+
+def _start(code: Code, label: str = "", params: Sequence[Value] = ()) -> int:
+    code.blocks.append(LabelledBlock([code.define(param) for param in params], label=label))
+    return len(code.blocks) - 1
+
+
+def _registers(code: Code, values: Sequence[Value]) -> list[VReg]:
+    return [code.register(value) for value in values]
+
+
+def _branch(code: Code, label: str, condition: Value = TRUE, when: bool = True) -> LabelledBlock:
+    """Ends the current block, and returns it so that its edges can be added once their targets exist."""
+    code.emit("bra", [], label, guard=condition, guard_is=when)
+    block = code.blocks[-1]
+    block.branch = block.body.pop()
+    return block
+
+
+def _if(code: Code, op: Op) -> None:
+    (condition,), (first, second), when = op.args, op.blocks, True
+    if not first.ops:
+        first, second, when = second, first, False
+    number = next(code.label_numbers)
+    end = f"$L_endif_{number}"
+    arrivals: list[tuple[LabelledBlock, list[VReg]]] = []
+
+    skipped = [] if second.ops else _registers(code, second.yields)
+    head = _branch(code, f"$L_else_{number}" if second.ops else end, condition, not when)
+    head.edges.append(Edge(_start(code)))
+    _block(code, first)
+    if not first.always_exits:
+        args = _registers(code, first.yields)
+        arrivals.append((_branch(code, end) if second.ops else code.blocks[-1], args))
+    if second.ops:
+        head.edges.append(Edge(_start(code, f"$L_else_{number}")))
+        _block(code, second)
+        if not second.always_exits:
+            args = _registers(code, second.yields)
+            arrivals.append((code.blocks[-1], args))
+    else:
+        arrivals.append((head, skipped))
+    join = _start(code, end, op.results)
+    for source, args in arrivals:
+        source.edges.append(Edge(join, args))
+
+
+def _loop(code: Code, op: Op) -> None:
+    (body,) = op.blocks
+    label = f"$L_loop_{next(code.label_numbers)}"
+    initial, before = _registers(code, op.args), code.blocks[-1]
+    head = _start(code, label, body.params)
+    before.edges.append(Edge(head, initial))
+    _block(code, body)
+    again, *following = body.yields
+    args = _registers(code, following)
+    foot = _branch(code, label, again)
+    foot.edges += (Edge(head, args), Edge(_start(code)))
+    code.places.update(zip(op.results, args, strict=True))
+
+
+def _drop_unread(blocks: Sequence[LabelledBlock]) -> None:
+    """One backward pass is enough, since every def stands before its uses."""
+    read: set[VReg] = set()
+    for block in reversed(blocks):
+        read.update(arg for edge in block.edges for arg in edge.args)
+        read.update(reg for use in (block.branch.uses if block.branch else ()) for reg in regs_of(use))
+        kept = []
+        for instruction in reversed(block.body):
+            if not instruction.is_pure or instruction.defs[0] in read:
+                read.update(reg for use in instruction.uses for reg in regs_of(use))
+                kept.append(instruction)
+        block.body = kept[::-1]
+
+
+SELECTORS: dict[Opcode, Selector] = {
+    **select_arithmetic.SELECTORS,
+    **select_memory.SELECTORS,
+    k.IF: _if,
+    k.LOOP: _loop,
+    k.EXIT: lambda code, op: code.emit("ret", [], guard=op.args[0]),
+    k.NOTE: lambda code, op: code.emit("", [], comment=as_comment(op.attr)),
+}

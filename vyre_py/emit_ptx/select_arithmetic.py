@@ -1,0 +1,236 @@
+"""Selection of the ops that compute a value in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..lower import opcodes as k
+from ..lower.ir import BOOL, F32, I32, I64, Op, Opcode, Type, Value
+from ..lower.regalloc import Tuple, VReg
+from ..targets import Feature
+from .code import Code, Source, immediate, without_negation
+from .subgroups import REDUX, SHFL, VOTE
+
+Selector = Callable[[Code, Op], None]
+
+# In these, {n} is the first operand's width, {b} its untyped name, {f} its flush modifier and float type,
+# {m} the result's width, {z} the flush modifier if either is an f32, and {a} the op's attribute.
+_SIMPLE = {
+    k.SUB: "sub.s{n}",
+    k.UMULH: "mul.hi.u{n}",
+    k.SMULH: "mul.hi.s{n}",
+    k.RAW_UDIV: "div.u{n}",
+    k.RAW_UREM: "rem.u{n}",
+    k.RAW_SDIV: "div.s{n}",
+    k.RAW_SREM: "rem.s{n}",
+    k.UMIN: "min.u{n}",
+    k.UMAX: "max.u{n}",
+    k.SMIN: "min.s{n}",
+    k.SMAX: "max.s{n}",
+    k.ABS: "abs.s{n}",
+    k.AND: "and.{b}",
+    k.OR: "or.{b}",
+    k.XOR: "xor.{b}",
+    k.SHL: "shl.{b}",
+    k.USHR: "shr.u{n}",
+    k.SSHR: "shr.s{n}",
+    k.REVERSE: "brev.{b}",
+    k.POPCOUNT: "popc.{b}",
+    k.CLZ: "clz.{b}",
+    k.EQ: "setp.eq.u{n}",
+    k.ULT: "setp.lt.u{n}",
+    k.SLT: "setp.lt.s{n}",
+    k.FEQ: "setp.eq{f}",
+    k.FLT: "setp.lt{f}",
+    k.FLE: "setp.le{f}",
+    # An explicit .rn is what forbids ptxas to fuse these.
+    k.FADD: "add.rn{f}",
+    k.FSUB: "sub.rn{f}",
+    k.FMUL: "mul.rn{f}",
+    k.FDIV: "div.rn{f}",
+    k.FMA: "fma.rn{f}",
+    k.SQRT: "sqrt.rn{f}",
+    k.FMIN: "min{f}",
+    k.FMAX: "max{f}",
+    k.FNEG: "neg.f{n}",
+    k.FABS: "abs.f{n}",
+    k.FLOOR: "cvt.rmi{f}.f{n}",
+    k.CEIL: "cvt.rpi{f}.f{n}",
+    k.TRUNC: "cvt.rzi{f}.f{n}",
+    k.RINT: "cvt.rni{f}.f{n}",
+    k.ZEXT: "cvt.u64.u32",
+    k.SEXT: "cvt.s64.s32",
+    k.NARROW: "cvt.u32.u64",
+    k.U2F: "cvt.rn.f{m}.u{n}",
+    k.S2F: "cvt.rn.f{m}.s{n}",
+    k.F2U: "cvt.rzi.u{m}.f{n}",
+    k.F2S: "cvt.rzi.s{m}.f{n}",
+    VOTE: "vote.sync.ballot.b32",
+    REDUX: "redux.sync.{a}",
+}
+_NEGATED = {
+    k.EQ: "setp.ne.u{n}",
+    k.ULT: "setp.ge.u{n}",
+    k.SLT: "setp.ge.s{n}",
+    k.FEQ: "setp.neu{f}",
+    k.FLT: "setp.geu{f}",
+    k.FLE: "setp.gtu{f}",
+}
+_APPROXIMATIONS = {
+    "recip": "rcp.approx{f}",
+    "sqrt": "sqrt.approx{f}",
+    "rsqrt": "rsqrt.approx{f}",
+    "exp2": "ex2.approx{f}",
+    "tanh": "tanh.approx.f32",
+}
+_AXIS_REGISTERS = {k.LOCAL_ID: "%tid", k.WORKGROUP_ID: "%ctaid", k.WORKGROUP_COUNT: "%nctaid"}
+
+
+def _spell(code: Code, template: str, op: Op) -> str:
+    source, result = op.args[0].type, op.results[0].type
+    flush = ".ftz" if code.function.flushes and F32 in (source, result) else ""
+    untyped = "pred" if source is BOOL else f"b{source.bits}"
+    return template.format(n=source.bits, m=result.bits, b=untyped, f=f"{flush}.f{source.bits}", z=flush, a=op.attr)
+
+
+def _give(code: Code, op: Op, template: str, *sources: Source) -> None:
+    code.emit(_spell(code, template, op), [code.define(op.results[0])], *sources, is_pure=True)
+
+
+def _simple(code: Code, op: Op) -> None:
+    _give(code, op, _SIMPLE[op.code], *op.args)
+
+
+def _not(code: Code, op: Op) -> None:
+    inner = op.args[0].op
+    if inner and inner.code in _NEGATED:
+        code.emit(_spell(code, _NEGATED[inner.code], inner), [code.define(op.results[0])], *inner.args, is_pure=True)
+    else:
+        _give(code, op, "not.{b}", *op.args)
+
+
+def _select(code: Code, op: Op) -> None:
+    (condition, is_negated), result = without_negation(op.args[0]), op.results[0]
+    x, y = op.args[:0:-1] if is_negated else op.args[1:]
+    if result.type is BOOL:  # selp has no .pred form
+        change = code.compute(BOOL, "and.pred", code.compute(BOOL, "xor.pred", x, y), condition)
+        code.places[result] = code.compute(BOOL, "xor.pred", change, y)
+    else:
+        suffix = "bf"[result.type.is_float] + str(result.type.bits)
+        code.places[result] = code.compute(result.type, f"selp.{suffix}", x, y, condition)
+
+
+def _as_product(value: Value) -> tuple[str, Source, Source] | None:
+    """The mode and factors with which one multiplication gives the value."""
+    if shift := value.made_by(k.SHL):
+        if shift[1].bits is None:
+            return None
+        x, y = shift[0], Value(value.type, 1 << shift[1].bits % value.type.bits)
+    elif factors := value.made_by(k.MUL):
+        x, y = factors
+    else:
+        return None
+    for widening, mode in ((k.ZEXT, "wide.u32"), (k.SEXT, "wide.s32")):
+        is_small = y.bits is not None and y.bits < I32.sign
+        if (narrow_x := x.made_by(widening)) and (narrow_y := (y,) if is_small else y.made_by(widening)):
+            return mode, narrow_x[0], narrow_y[0]
+    return f"lo.s{value.type.bits}", x, y
+
+
+def _multiply(code: Code, op: Op) -> None:
+    product = _as_product(op.results[0])
+    assert product
+    _give(code, op, f"mul.{product[0]}", *product[1:])
+
+
+def _add(code: Code, op: Op) -> None:
+    for term, addend in (op.args, op.args[::-1]):
+        if code.use_counts[term] == 1 and (product := _as_product(term)):
+            _give(code, op, f"mad.{product[0]}", *product[1:], addend)
+            return
+    _give(code, op, "add.s{n}", *op.args)
+
+
+def _rotate(code: Code, op: Op) -> None:
+    value, count = op.args
+    if value.type is I32:
+        _give(code, op, "shf.l.wrap.b32", value, value, count)
+        return
+    left = code.compute(I32, "and.b32", count, "63")
+    wrapped = code.compute(I64, "shr.u64", value, code.compute(I32, "sub.s32", "64", left))  # by 64, it gives 0
+    _give(code, op, "or.b64", code.compute(I64, "shl.b64", value, left), wrapped)
+
+
+def _approximate(code: Code, op: Op) -> None:
+    if op.attr == "tanh":
+        code.needs_version(7, 0)
+    _give(code, op, _APPROXIMATIONS[op.attr], *op.args)
+
+
+def _encode(code: Code, op: Op) -> None:
+    if op.attr == "f16":
+        _give(code, op, "cvt.rn.f16.f32", *op.args)
+    else:  # the single form cannot write a 32-bit register
+        _give(code, op, "cvt.rn.bf16x2.f32", immediate(F32, 0), *op.args)
+
+
+def _pack(code: Code, op: Op) -> None:
+    low, high = (arg.op for arg in op.args)
+    is_pair = low and high and low.code is high.code is k.ENCODE and low.attr == high.attr
+    if low and high and is_pair and Feature.PAIR_CONVERT in code.function.options.target.features:
+        _give(code, op, f"cvt.rn.{low.attr}x2.f32", *high.args, *low.args)
+    else:
+        _give(code, op, "prmt.b32", *op.args, "0x5410")
+
+
+def _special(code: Code, op: Op) -> None:
+    name = "%laneid" if op.code is k.LANE_ID else f"{_AXIS_REGISTERS[op.code]}.{'xyz'[op.attr]}"
+    code.places[op.results[0]] = code.compute(I32, "mov.u32", name)
+
+
+def _shuffle(code: Code, op: Op) -> None:
+    value, lane, mask = op.args
+    _give(code, op, "shfl.sync.{a}.b32", code.register(value), lane, "31", mask)
+
+
+def _mma(code: Code, op: Op) -> None:
+    def fragment(regs: list[VReg], tied: int | None = None) -> Tuple:
+        return Tuple(regs, align=len(regs), tied=tied)
+
+    regs = [code.register(arg) for arg in op.args]
+    a, b, sums = regs[:4], regs[4:6], regs[6:]
+    steps: list[tuple[int, Source, Source]] = [(8 if op.attr == "tf32" else 16, fragment(a), fragment(b))]
+    if Feature.MMA_FULL_DEPTH not in code.function.options.target.features:
+        code.needs_version(6, 5)
+        steps = [(8, fragment(a[:2]), [b[0]]), (8, fragment(a[2:]), [b[1]])]
+    for depth, left, right in steps:
+        totals = [VReg(reg.regclass) for reg in sums]
+        opcode = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{op.attr}.{op.attr}.f32"
+        code.emit(opcode, [fragment(totals, tied=2)], left, right, fragment(sums))
+        sums = totals
+    code.places.update(zip(op.results, sums, strict=True))
+
+
+def _rounding(type_: Type) -> str:
+    return ".rn" if type_ is F32 else ""
+
+
+SELECTORS: dict[Opcode, Selector] = {
+    **dict.fromkeys(_SIMPLE, _simple),
+    **dict.fromkeys((*_AXIS_REGISTERS, k.LANE_ID), _special),
+    k.ADD: _add,
+    k.MUL: _multiply,
+    k.NOT: _not,
+    k.SELECT: _select,
+    k.ROTL: _rotate,
+    k.FLUSH: lambda code, op: _give(code, op, "add.rn.ftz.f32", *op.args, immediate(F32, F32.sign)),
+    k.COPYSIGN: lambda code, op: _give(code, op, "copysign.f{n}", *op.args[::-1]),
+    k.APPROXIMATE: _approximate,
+    k.BITCAST: lambda code, op: _give(code, op, "mov.{b}", code.register(op.args[0])),
+    k.FCONVERT: lambda code, op: _give(code, op, f"cvt{_rounding(op.attr)}{{z}}.f{{m}}.f{{n}}", *op.args),
+    k.DECODE: lambda code, op: _give(code, op, "cvt.f32.f16", code.register(op.args[0])),
+    k.ENCODE: _encode,
+    k.PACK: _pack,
+    k.MMA: _mma,
+    SHFL: _shuffle,
+}
