@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test sweep lint gpu bench
 
 demo: $(VENV)/.base
-	$(BIN)/python examples/gemm_demo.py
+	$(BIN)/python examples/gemm.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -q

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 
 from tests.descriptor.arrays import DTYPES, FLOATS, array_of, width
 from tests.descriptor.random_values import LOADED, NUMBERS, RandomValues, Value, promoted
-from vyre_py.descriptor import KernelDescriptor, Profile
-from vyre_py.descriptor import KernelOpKind as Kind
+from vyre_py.descriptor import KernelDescriptor, KernelOpKind as Kind, Profile
 
 MAX_DEPTH = 5
 _WORDS = ("U32", "U32", "I32", "U64", "I64")

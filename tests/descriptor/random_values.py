@@ -7,8 +7,7 @@ import numpy as np
 
 from tests.descriptor.arrays import DTYPES, FLOATS, INTEGERS, bits_of, edges, width
 from tests.descriptor.writer import Writer
-from vyre_py.descriptor import KernelOpKind as Kind
-from vyre_py.descriptor import LiteralValue, Profile, SubgroupReduceOp, UnOp
+from vyre_py.descriptor import KernelOpKind as Kind, LiteralValue, Profile, SubgroupReduceOp, UnOp
 
 HALVES = ("F16", "BF16")
 VECTORS = ("Vec2U32", "Vec4U32")

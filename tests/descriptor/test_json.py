@@ -4,14 +4,12 @@ import math
 
 import jsonschema
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tests.descriptor.refusals import assert_has_fix, refused
 from tests.descriptor.writer import Writer
 from tests.random_descriptors import program_from_seed
-from vyre_py.descriptor import DataType, KernelDescriptor, LiteralValue, Profile, verify
-from vyre_py.descriptor import KernelOpKind as Kind
+from vyre_py.descriptor import DataType, KernelDescriptor, KernelOpKind as Kind, LiteralValue, Profile, verify
 from vyre_py.errors import DescriptorError
 
 F32, F64 = LiteralValue.F32, LiteralValue.F64

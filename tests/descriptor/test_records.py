@@ -19,11 +19,11 @@ from vyre_py.descriptor import (
     KernelBody,
     KernelDescriptor,
     KernelOp,
+    KernelOpKind as Kind,
     LiteralValue,
     MemoryClass,
     verify,
 )
-from vyre_py.descriptor import KernelOpKind as Kind
 
 DEPTH_LIMIT = 128
 GLOBAL = (MemoryClass.Global, BindingVisibility.ReadWrite)

@@ -15,13 +15,13 @@ from vyre_py.descriptor import (
     KernelBody,
     KernelDescriptor,
     KernelOp,
+    KernelOpKind as Kind,
     MemoryClass,
     Profile,
+    VerifyErrorKind as Found,
     verifier,
     verify,
 )
-from vyre_py.descriptor import KernelOpKind as Kind
-from vyre_py.descriptor import VerifyErrorKind as Found
 
 
 def found_in(descriptor):

@@ -13,13 +13,13 @@ from vyre_py.descriptor import (
     KernelBody,
     KernelDescriptor,
     KernelOp,
+    KernelOpKind as Kind,
     LiteralValue,
     MemoryClass,
     MemoryOrdering,
     Profile,
     UnOp,
 )
-from vyre_py.descriptor import KernelOpKind as Kind
 
 FIRST_SHARED_SLOT = 1 << 24
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .enums import MemoryClass, Profile
-from .findings import VerifyError
-from .findings import VerifyErrorKind as Kind
+from .findings import VerifyError, VerifyErrorKind as Kind
 from .kernel import WORKGROUP_SLOT_BASE, BindingSlot, KernelDescriptor
 from .value_types import STORAGE, Family
 

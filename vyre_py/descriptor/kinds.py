@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
-from typing import Literal as OneOf
+from typing import TYPE_CHECKING, ClassVar, Literal as OneOf
 
 from .datatypes import DataType
 from .enums import (

@@ -12,8 +12,7 @@ from ..errors import DescriptorError, EmitError
 from .carriers import Arm, Carriers
 from .check_bindings import check_header
 from .enums import BindingVisibility, Profile
-from .findings import VerifyError
-from .findings import VerifyErrorKind as Kind
+from .findings import VerifyError, VerifyErrorKind as Kind
 from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
 from .kinds import KernelOpKind
 from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec

@@ -14,8 +14,16 @@ from tests.descriptor.arrays import DTYPES, FLOATS, INTEGERS, array_of, bits_of,
 from tests.descriptor.writer import Writer
 from tests.sim.interpreter import oracle
 from tests.sim.interpreter.oracle import BOOLS, PROMOTED, SMALL_FLOATS, VECTORS
-from vyre_py.descriptor import AtomicOp, BinOp, KernelDescriptor, LiteralValue, Profile, SubgroupReduceOp, UnOp
-from vyre_py.descriptor import KernelOpKind as Kind
+from vyre_py.descriptor import (
+    AtomicOp,
+    BinOp,
+    KernelDescriptor,
+    KernelOpKind as Kind,
+    LiteralValue,
+    Profile,
+    SubgroupReduceOp,
+    UnOp,
+)
 
 SCALARS = (*INTEGERS, *FLOATS, *BOOLS)
 LITERAL_TYPES = ("U32", "I32", "U64", "I64", "F32", "F64")

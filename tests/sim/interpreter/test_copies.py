@@ -8,8 +8,7 @@ from tests import corpus
 from tests.descriptor.writer import Writer
 from tests.shared_data import needs_shared
 from tests.sim.interpreter.launch import counting, faults, launch, words
-from vyre_py.descriptor import KernelOpKind as Kind
-from vyre_py.descriptor import Profile
+from vyre_py.descriptor import KernelOpKind as Kind, Profile
 
 LOAD, STORE, WAIT = Kind.AsyncLoad("t"), Kind.AsyncStore("t"), Kind.AsyncWait("t")
 

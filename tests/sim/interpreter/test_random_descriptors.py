@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from tests.descriptor.arrays import DTYPES, FLOATS, INTEGERS
 from tests.random_descriptors import program_from_seed, programs
 from tests.sim.interpreter.launch import launch
-from vyre_py.descriptor import KernelOpKind as Kind
-from vyre_py.descriptor import Profile, verify
+from vyre_py.descriptor import KernelOpKind as Kind, Profile, verify
 from vyre_py.descriptor.op_table import op_name
 from vyre_py.descriptor.verifier import resolve
 

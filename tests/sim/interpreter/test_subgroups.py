@@ -6,8 +6,7 @@ import pytest
 from tests.descriptor.arrays import DTYPES
 from tests.descriptor.writer import Writer
 from tests.sim.interpreter.launch import faults, launch, words
-from vyre_py.descriptor import KernelOpKind as Kind
-from vyre_py.descriptor import MatrixMmaElement, MatrixMmaLayout, MatrixMmaShape, Profile
+from vyre_py.descriptor import KernelOpKind as Kind, MatrixMmaElement, MatrixMmaLayout, MatrixMmaShape, Profile
 
 
 @pytest.mark.parametrize("size", [32, 64])

@@ -1,0 +1,141 @@
+"""One view of every kind of array: NumPy, raw bytes, DLPack and `__cuda_array_interface__`. Nothing is copied."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import LaunchError
+from . import dlpack
+
+#: DLPack and the array interface both spell the default stream 1, because 0 would be ambiguous.
+LEGACY_STREAM = 1
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    #: How errors name the argument.
+    label: str
+    address: int
+    #: None for raw bytes, which suit any type.
+    dtype: np.dtype[Any] | None
+    size_in_bytes: int
+    #: The addresses [start, end) that its elements lie within.
+    start: int
+    end: int
+    is_contiguous: bool
+    is_writable: bool
+    #: Keeps the memory alive.
+    owner: object
+    is_on_device: bool = False
+    #: The stream on which its contents may still be in the making.
+    producer_stream: int | None = None
+    #: What the kernel does and assumes, filled in when it is bound to a parameter.
+    is_written: bool = False
+    alignment: int = 1
+
+    def overlaps(self, other: Array) -> bool:
+        return self.is_on_device == other.is_on_device and max(self.start, other.start) < min(self.end, other.end)
+
+
+def is_array(argument: Any) -> bool:
+    return isinstance(argument, np.ndarray | bytearray | bytes) or (
+        hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__")
+    )
+
+
+def as_array(argument: Any, label: str, stream: int) -> Array:
+    if not is_array(argument):
+        fix = "pass a NumPy array, a bytearray, or an array with DLPack or __cuda_array_interface__"
+        raise LaunchError(f"expected an array, got a {type(argument).__name__}", where=label, fix=fix)
+    if isinstance(argument, bytearray | bytes):
+        array = as_array(np.frombuffer(argument, np.uint8), label, stream)
+        array.dtype = None
+        return array
+    if isinstance(argument, np.ndarray):
+        if argument.dtype.hasobject:
+            raise LaunchError("the array holds Python objects", where=label, fix="convert it to a numeric type")
+        layout = argument.dtype, argument.shape, argument.strides
+        return _describe(label, argument.ctypes.data, *layout, argument.flags.writeable, argument)
+    try:
+        return (
+            _from_dlpack(argument, label, stream)
+            if hasattr(argument, "__dlpack__")
+            else _from_interface(argument, label)
+        )
+    except (BufferError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        fix = "pass a dense CPU or CUDA array that needs no gradient"
+        raise LaunchError(f"the array cannot be shared ({error})", where=label, fix=fix) from error
+
+
+def _from_dlpack(argument: Any, label: str, stream: int) -> Array:
+    kind, _ = argument.__dlpack_device__()
+    is_on_device = kind in dlpack.CUDA_DEVICES
+    if not is_on_device and kind not in dlpack.HOST_DEVICES:
+        raise BufferError(f"it is on DLPack device type {int(kind)}")
+    array = _describe(label, *dlpack.borrow(argument, (stream or LEGACY_STREAM) if is_on_device else None))
+    array.is_on_device = is_on_device
+    return array
+
+
+def _from_interface(argument: Any, label: str) -> Array:
+    interface = argument.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise BufferError("it is masked")
+    address, is_read_only = interface["data"]
+    layout = np.dtype(interface["typestr"]), interface["shape"], interface.get("strides")
+    array = _describe(label, address or 0, *layout, not is_read_only, argument)
+    array.is_on_device, array.producer_stream = True, interface.get("stream")
+    return array
+
+
+def _describe(
+    label: str,
+    address: int,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    is_writable: bool,
+    owner: object,
+) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    start, end, is_contiguous = address, address + size, True
+    if strides and size:
+        end, packed = address + dtype.itemsize, dtype.itemsize
+        for length, stride in zip(shape[::-1], strides[::-1], strict=True):
+            reach = (length - 1) * stride
+            start, end = start + min(reach, 0), end + max(reach, 0)
+            is_contiguous &= length == 1 or stride == packed
+            packed *= length
+    return Array(label, address, dtype, size, start, end, is_contiguous, is_writable, owner)
+
+
+def host_bytes(start: int, end: int) -> np.ndarray[Any, np.dtype[np.uint8]]:
+    """A view of host memory that some `Array` keeps alive."""
+    if start == end:
+        return np.empty(0, np.uint8)
+    return np.frombuffer((ctypes.c_ubyte * (end - start)).from_address(start), np.uint8)
+
+
+@dataclass(slots=True)
+class Region:
+    """Host arrays that overlap. They go to a device as one piece, so that they still overlap there."""
+
+    start: int
+    end: int
+    arrays: list[Array] = field(default_factory=list)
+
+
+def host_regions(arrays: Iterable[Array]) -> list[Region]:
+    regions: list[Region] = []
+    for array in sorted((each for each in arrays if not each.is_on_device), key=lambda each: each.start):
+        if not regions or array.start >= regions[-1].end:
+            regions.append(Region(array.start, array.end))
+        regions[-1].end = max(regions[-1].end, array.end)
+        regions[-1].arrays.append(array)
+    return regions

@@ -1,0 +1,199 @@
+"""Checks a launch's arguments against the kernel. Everything that can refuse a launch does so here, before any work."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..descriptor import BindingSlot, MemoryClass, Profile
+from ..descriptor.signature import Signature
+from ..descriptor.type_rules import alignment_of
+from ..descriptor.value_types import element_size
+from ..errors import LaunchError
+from ..targets import TARGETS
+from .arrays import Array, Region, as_array, host_regions, is_array
+from .extents import Dim3, as_block, as_grid, whole_number
+from .scalars import NUMPY_TYPES, pack_for_ptx, pack_scalar
+from .streams import choose_stream
+
+if TYPE_CHECKING:
+    from ..sim.ptx import Entry
+
+_MAX_U32 = 2**32 - 1
+_POINTER_SIZE = 8
+
+
+@dataclass(slots=True)
+class Call:
+    """A launch that has passed its checks. A scalar is already its bytes."""
+
+    arguments: list[Array | bytes]
+    grid: Dim3
+    block: Dim3
+    stream: int
+    shared_bytes: int = 0
+    offsets: Sequence[int] = ()
+    element_count: int = 0
+    #: In elements, by the argument's position.
+    lengths: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [argument for argument in self.arguments if isinstance(argument, Array)]
+
+    def regions(self) -> list[Region]:
+        return host_regions(self.arrays)
+
+    def lay_out(self, abi: Mapping[str, Any]) -> None:
+        """Adds what a compiled kernel needs beyond its declared parameters."""
+        self.offsets = [parameter["offset"] for parameter in abi["parameters"]]
+        self.shared_bytes = abi["dynamic_shared_bytes"]
+        if table := abi["params_buf"]:
+            words = np.zeros(table["word_count"], np.uint32)
+            for word in table["words"]:
+                words[word["index"]] = self.lengths[word["parameter"]] if "parameter" in word else self.element_count
+            self.arguments.append(as_array(words, "params_buf", self.stream))
+
+    def pack(self, placed: Mapping[Array, int]) -> bytes:
+        """The parameter block, given where each host array has been put."""
+        block = b""
+        for offset, argument in zip(self.offsets, self.arguments, strict=True):
+            if isinstance(argument, Array):
+                argument = placed.get(argument, argument.address).to_bytes(_POINTER_SIZE, "little")
+            block = block.ljust(offset, b"\0") + argument
+        return block
+
+
+def _check_count(arguments: Sequence[Any], names: Sequence[str]) -> None:
+    if len(arguments) != len(names):
+        problem = f"the kernel takes {len(names)} arguments, and was given {len(arguments)}"
+        raise LaunchError(problem, fix=f"pass {', '.join(map(repr, names)) or 'none'}")
+
+
+def bind_declared(signature: Signature, arguments: Sequence[Any], grid: Any, element_count: Any, stream: Any) -> Call:
+    """For a kernel that a descriptor declares."""
+    _check_count(arguments, [binding.name for binding in signature.parameters])
+    call = Call([], (0, 0, 0), signature.block, choose_stream(stream, arguments))
+    buffers = []
+    for position, (binding, argument) in enumerate(zip(signature.parameters, arguments, strict=True)):
+        label = f"argument {position} ({binding.name!r})"
+        if binding.memory_class is MemoryClass.Scalar:
+            call.arguments.append(pack_scalar(argument, binding.element_type, label))
+            continue
+        array = as_array(argument, label, call.stream)
+        call.lengths[position] = _check_buffer(array, binding, signature.profile)
+        call.arguments.append(array)
+        buffers.append((array, binding.noalias or signature.profile is Profile.Vyre))
+    for (one, one_is_alone), (other, other_is_alone) in itertools.combinations(buffers, 2):
+        if (one_is_alone or other_is_alone) and (one.is_written or other.is_written) and one.overlaps(other):
+            problem = f"it overlaps {other.label}, and the kernel assumes that a written buffer overlaps none"
+            raise LaunchError(problem, where=one.label, fix="pass a copy of one of them")
+    _check_alignment(call)
+    _size(call, signature, grid, element_count)
+    return call
+
+
+def _check_buffer(array: Array, binding: BindingSlot, profile: Profile) -> int:
+    """Returns its length in elements."""
+
+    def refuse(problem: str, fix: str) -> LaunchError:
+        return LaunchError(problem, where=array.label, fix=fix)
+
+    wanted, size = NUMPY_TYPES[binding.element_type], element_size(binding.element_type)
+    type_name = binding.element_type.variant_name
+    array.is_written, array.alignment = binding.is_writable, alignment_of(binding, profile)
+    # The array interface has no names for bf16 and fp8, so their arrays come as untyped items.
+    is_untyped = array.is_on_device and wanted.isbuiltin == 2 and array.dtype == np.dtype(f"V{size}")
+    if array.dtype is not None and array.dtype != wanted and not is_untyped:
+        raise refuse(f"the array is {array.dtype}, and the binding is {type_name}", f"pass an array of {wanted}")
+    if not binding.strided:
+        _check_contiguous(array)
+    if array.is_written and not array.is_writable:
+        raise refuse("the array is read-only, and the kernel may write it", "pass a writable array")
+    length, spare = divmod(array.size_in_bytes, size)
+    if spare:
+        raise refuse(f"{array.size_in_bytes} bytes are not a whole number of {type_name}", f"use a multiple of {size}")
+    if profile is Profile.Vyre and length > _MAX_U32:
+        raise refuse(f"{length} elements are more than a u32 index reaches", "split it, or use the native profile")
+    if binding.element_count is None:
+        return length
+    reach = (array.end - array.address) // size
+    if reach < binding.element_count:
+        raise refuse(
+            f"the array has {reach} elements, and the binding declares {binding.element_count}", "pass a longer one"
+        )
+    return binding.element_count
+
+
+def _check_contiguous(array: Array) -> None:
+    if not array.is_contiguous:
+        fix = "pass a contiguous copy, such as np.ascontiguousarray(x) or x.contiguous()"
+        raise LaunchError("the array is not contiguous in row-major order", where=array.label, fix=fix)
+
+
+def _check_alignment(call: Call) -> None:
+    """A host array is placed afresh on the device, so only its offset from those that it overlaps matters."""
+    origins = {array: region.start for region in call.regions() for array in region.arrays}
+    for array in call.arrays:
+        if array.size_in_bytes and (array.address - origins.get(array, 0)) % array.alignment:
+            problem = f"the array is not aligned to {array.alignment} bytes, as the kernel assumes"
+            raise LaunchError(problem, where=array.label, fix="pass a copy, or a view that starts on such a boundary")
+
+
+def _size(call: Call, signature: Signature, grid: Any, element_count: Any) -> None:
+    width = signature.block[0]
+    if signature.profile is Profile.Native:
+        if element_count is not None:
+            raise LaunchError("a native kernel has no element_count", fix="leave it out, and pass sizes as scalars")
+        if grid is None:
+            raise LaunchError("a native kernel has no default grid", fix="pass grid=, counted in workgroups")
+        call.grid = as_grid(grid)
+        return
+    if element_count is not None:
+        element_count = whole_number(element_count, "element_count", 0, _MAX_U32)
+    if grid is None:
+        if signature.block[1:] != (1, 1):
+            raise LaunchError("only a one-dimensional workgroup has a default grid", fix="pass grid=")
+        if element_count is None:
+            slots = signature.sizing_slots
+            element_count = max([1, *(n for at, n in call.lengths.items() if signature.parameters[at].slot in slots)])
+        grid = -(-element_count // width)
+    call.grid = as_grid(grid)
+    if call.grid[0] * width > _MAX_U32 + (element_count is not None):
+        problem = f"{call.grid[0]} workgroups of {width} are more invocations than a u32 counts"
+        raise LaunchError(problem, where="grid, axis x", fix="use a smaller grid")
+    call.element_count = call.grid[0] * width if element_count is None else element_count
+
+
+def bind_foreign(entry: Entry, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any) -> Call:
+    """For a kernel known only by its text, which may read and write whatever it is given."""
+    _check_count(arguments, [param.name for param in entry.params])
+    if block is None and entry.required_block is None:
+        raise LaunchError(f"{entry.name} does not say how large its workgroup is", fix="pass block=")
+    block = as_block(entry.required_block if block is None else block)
+    if entry.required_block not in (None, block) or math.prod(block) > (entry.max_threads or math.inf):
+        allowed = entry.required_block or f"at most {entry.max_threads} threads"
+        raise LaunchError(f"{entry.name} cannot run with {block}", where="block", fix=f"use {allowed}")
+    # The text may run on any later chip, so only a size that none has is refused here.
+    room = max(each.max_shared_bytes for each in TARGETS.values()) - entry.static_shared_bytes
+    call = Call(
+        [], as_grid(grid), block, choose_stream(stream, arguments), whole_number(shared_bytes, "shared_bytes", 0, room)
+    )
+    call.offsets = [param.offset for param in entry.params]
+    for position, (param, argument) in enumerate(zip(entry.params, arguments, strict=True)):
+        label = f"argument {position} ({param.name})"
+        if not is_array(argument):
+            call.arguments.append(pack_for_ptx(argument, param.type, param.size, label))
+            continue
+        if param.size != _POINTER_SIZE or param.type == "f64":
+            raise LaunchError(f"a .{param.type} is not a pointer", where=label, fix="pass a NumPy scalar")
+        array = as_array(argument, label, call.stream)
+        _check_contiguous(array)
+        array.is_written = array.is_writable
+        call.arguments.append(array)
+    return call

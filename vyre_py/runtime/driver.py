@@ -1,0 +1,72 @@
+"""The CUDA driver, through cuda-python: finding it, and turning its status codes into errors."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ..errors import DeviceError
+from .assembler import INSTALL_CUDA
+
+#: What `cuInit` answers where there simply is no GPU. Any other failure is a fault, and is never hidden.
+_ABSENT = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY")
+_KERNEL_FAULT = 'run it with device="sim", which names the faulting thread and line'
+_FIXES = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "free some device memory, or pass smaller arrays",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _KERNEL_FAULT,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": _KERNEL_FAULT,
+    "CUDA_ERROR_LAUNCH_FAILED": _KERNEL_FAULT,
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "use a smaller workgroup",
+    "CUDA_ERROR_INVALID_PTX": "correct what the log names",
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "update the driver, or compile for an older target",
+}
+
+
+class NoGpu(DeviceError):
+    """There is no GPU that can run the kernel. That is an ordinary state, in which `auto` simulates."""
+
+
+class Driver:
+    def __init__(self, api: Any) -> None:
+        #: The module `cuda.bindings.driver`.
+        self.api = api
+
+    def call(self, name: str, *arguments: Any, log: bytearray | None = None) -> Any:
+        """The function's one result, or all of them."""
+        status, *results = getattr(self.api, name)(*arguments)
+        if status:
+            text = log.partition(b"\0")[0].decode(errors="replace").rstrip() if log else ""
+            fix = _FIXES.get(status.name, "look the code up in the CUDA driver API's manual")
+            raise DeviceError(f"{name} failed with {status.name}" + (f":\n{text}\n" if text else ""), fix=fix)
+        return results[0] if len(results) == 1 else results
+
+
+def import_api() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+@functools.cache
+def _probe() -> Driver | tuple[str, str]:
+    """The driver, or why there is none and what would change that."""
+    try:
+        api = import_api()
+    except ImportError:
+        return "cuda-python is not installed", INSTALL_CUDA
+    try:
+        (status,) = api.cuInit(0)
+    except (RuntimeError, OSError):  # the bindings raise if the driver's library is missing
+        return "there is no NVIDIA driver", 'install one, or use device="sim"'
+    if status.name in _ABSENT:
+        return "the driver sees no GPU", 'check CUDA_VISIBLE_DEVICES, or use device="sim"'
+    if status:
+        raise DeviceError(f"cuInit failed with {status.name}", fix='repair the driver, or use device="sim"')
+    return Driver(api)
+
+
+def get_driver() -> Driver:
+    found = _probe()
+    if not isinstance(found, Driver):
+        raise NoGpu(found[0], fix=found[1])
+    return found

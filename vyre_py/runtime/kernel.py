@@ -1,0 +1,166 @@
+"""The public entry points: `compile`, `load` and `interpret`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..descriptor import KernelDescriptor
+from ..emit_ptx.pipeline import Emitted, KernelStats, compile_descriptor
+from ..lower.passes import make_options
+from ..targets import ComputeCapability
+from .assembler import Assembled, Resources, assemble
+
+if TYPE_CHECKING:
+    from ..sim.counters import Counters
+    from .executable import Executable
+
+#: A count for x, or for up to three axes.
+Extent = int | Sequence[int]
+
+
+class HasDescriptor(Protocol):
+    def descriptor(self) -> KernelDescriptor: ...
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchResult:
+    #: "cuda", "sim" or "interpreter".
+    device: str
+    #: None on a GPU.
+    counters: Counters | None = None
+
+
+def descriptor_of(source: KernelDescriptor | HasDescriptor) -> KernelDescriptor:
+    make = getattr(source, "descriptor", None)
+    return make() if callable(make) else source  # type: ignore[no-any-return, return-value]
+
+
+class Kernel:
+    """A compiled kernel. Make one with `compile`."""
+
+    def __init__(self, emitted: Emitted) -> None:
+        self._emitted = emitted
+
+    @property
+    def text(self) -> str:
+        return self._emitted.text
+
+    @property
+    def target(self) -> str:
+        return str(self._emitted.abi["target"])
+
+    @property
+    def stats(self) -> KernelStats:
+        return self._emitted.stats
+
+    @property
+    def abi(self) -> dict[str, Any]:
+        """All that a host program needs to launch the text, as plain data."""
+        return copy.deepcopy(self._emitted.abi)
+
+    def binary(self) -> bytes:
+        """The cubin. It needs the `cuda` extra, and no GPU."""
+        return self._assembled.binary
+
+    def resources(self) -> Resources:
+        """What the cubin uses, as NVIDIA's assembler reports it."""
+        return self._assembled.resources
+
+    @cached_property
+    def _assembled(self) -> Assembled:
+        return assemble(self.text, self.target)
+
+    @cached_property
+    def _executable(self) -> Executable:
+        from .executable import Executable
+
+        abi = self._emitted.abi
+        return Executable(self.text, abi["entry"], self.target, self._emitted.signature.trap_tags or None)
+
+    def launch(
+        self,
+        *arguments: Any,
+        grid: Extent | None = None,
+        element_count: int | None = None,
+        device: str = "auto",
+        stream: Any = None,
+        workgroups: Sequence[Extent] | None = None,
+        max_steps: int | None = None,
+    ) -> LaunchResult:
+        """Takes the scalars and host buffers in declared order, and writes in place.
+
+        `workgroups` runs only those of the grid, and `max_steps` moves the limit on loops; both mean the simulator.
+        """
+        from .calls import bind_declared
+
+        call = bind_declared(self._emitted.signature, arguments, grid, element_count, stream)
+        call.lay_out(self._emitted.abi)
+        return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self._emitted,)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._emitted.signature.name!r} for {self.target}, {self.stats.instructions} instructions>"
+
+
+def compile(
+    source: KernelDescriptor | HasDescriptor,
+    target: str | ComputeCapability = "sm_80",
+    *,
+    optimize: bool = True,
+    ulp_budget: int | None = None,
+) -> Kernel:
+    """Verifies and compiles a descriptor, or anything with a `descriptor()` method."""
+    return Kernel(compile_descriptor(descriptor_of(source), make_options(target, optimize, ulp_budget)))
+
+
+class LoadedKernel:
+    """One kernel of anyone's PTX. Make one with `load`."""
+
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+
+    def launch(
+        self,
+        *arguments: Any,
+        grid: Extent,
+        block: Extent | None = None,
+        shared_bytes: int = 0,
+        device: str = "auto",
+        stream: Any = None,
+        workgroups: Sequence[Extent] | None = None,
+        max_steps: int | None = None,
+    ) -> LaunchResult:
+        """Takes an array or a number for each of the entry's parameters. `block` defaults to its `.reqntid`."""
+        from .calls import bind_foreign
+
+        executable = self._executable
+        call = bind_foreign(executable.entry, arguments, grid, block, shared_bytes, stream)
+        return LaunchResult(*executable.run(call, device, workgroups, max_steps))
+
+
+def load(text: str | bytes, *, entry: str | None = None) -> LoadedKernel:
+    """Reads PTX. `entry` names the kernel if there are several."""
+    from .executable import Executable
+
+    return LoadedKernel(Executable.from_text(text, entry))
+
+
+def interpret(
+    source: KernelDescriptor | HasDescriptor,
+    *arguments: Any,
+    grid: Extent | None = None,
+    element_count: int | None = None,
+    workgroups: Sequence[Extent] | None = None,
+    max_steps: int | None = None,
+) -> LaunchResult:
+    """`Kernel.launch` on the descriptor interpreter, with no compiling."""
+    from .simulation import interpret_descriptor
+
+    counters = interpret_descriptor(descriptor_of(source), arguments, grid, element_count, workgroups, max_steps)
+    return LaunchResult("interpreter", counters)

@@ -1,0 +1,89 @@
+"""Numbers as the bytes of a kernel's parameter. One that does not fit is refused, never wrapped."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..descriptor import DataType
+from ..errors import LaunchError
+
+#: What an array or a scalar must be for each type. A Bool is a 32-bit word, and a vector is its words.
+NUMPY_TYPES: dict[DataType, np.dtype[Any]] = {
+    DataType.variants[name]: np.dtype(type_)
+    for names, type_ in {
+        "U8 Bytes": np.uint8,
+        "U16": np.uint16,
+        "U32 Bool Vec2U32 Vec4U32": np.uint32,
+        "U64": np.uint64,
+        "I8": np.int8,
+        "I16": np.int16,
+        "I32": np.int32,
+        "I64": np.int64,
+        "F8E4M3": ml_dtypes.float8_e4m3fn,
+        "F8E5M2": ml_dtypes.float8_e5m2,
+        "F16": np.float16,
+        "BF16": ml_dtypes.bfloat16,
+        "F32": np.float32,
+        "F64": np.float64,
+    }.items()
+    for name in names.split()
+}
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def pack_scalar(value: Any, data_type: DataType, label: str) -> bytes:
+    dtype = NUMPY_TYPES[data_type]
+    if data_type is DataType.Bool and isinstance(value, bool | np.bool_):
+        value = int(value)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return _pack_integer(value, limits.min, limits.max, dtype.itemsize, label)
+    return _pack_float(value, dtype, label)
+
+
+def pack_for_ptx(value: Any, ptx_type: str, size: int, label: str) -> bytes:
+    """PTX does not say whether an integer is signed, nor what `.b32` holds. A NumPy scalar says it for itself."""
+    is_float = ptx_type.startswith("f")
+    if isinstance(value, np.generic) and not is_float:
+        if value.itemsize != size or (value.dtype.kind == "f" and size > 2 and ptx_type[0] != "b"):
+            problem = f"a {value.dtype} does not suit a .{ptx_type} of {size} bytes"
+            raise LaunchError(problem, where=label, fix="pass a NumPy scalar of the parameter's type")
+        return value.tobytes()
+    if is_float:
+        return _pack_float(value, np.dtype(f"f{size}"), label)
+    if isinstance(value, float):
+        problem = f"the text does not say that this .{ptx_type} holds a float"
+        raise LaunchError(problem, where=label, fix=f"pass an integer, or a NumPy scalar such as np.float{size * 8}")
+    return _pack_integer(value, -(1 << size * 8 - 1), (1 << size * 8) - 1, size, label)
+
+
+def _pack_integer(value: Any, low: int, high: int, size: int, label: str) -> bytes:
+    if not is_integer(value) or not low <= int(value) <= high:
+        raise LaunchError(
+            f"{reprlib.repr(value)} does not fit", where=label, fix=f"pass an integer from {low} to {high}"
+        )
+    return (int(value) % (1 << size * 8)).to_bytes(size, "little")
+
+
+def _pack_float(value: Any, dtype: np.dtype[Any], label: str) -> bytes:
+    if not is_integer(value) and not isinstance(value, float | np.floating | ml_dtypes.bfloat16):
+        raise LaunchError(f"expected a number, got a {type(value).__name__}", where=label, fix=f"pass a {dtype} number")
+    if isinstance(value, np.generic) and value.dtype == dtype:
+        return value.tobytes()
+    try:
+        with np.errstate(over="ignore"):
+            rounded = np.array(float(value), dtype)
+        if math.isinf(rounded) and not math.isinf(value):
+            raise OverflowError
+    except OverflowError:
+        fix = "pass a smaller number, or an infinity"
+        raise LaunchError(f"{reprlib.repr(value)} is too large for a {dtype}", where=label, fix=fix) from None
+    return rounded.tobytes()

@@ -1,0 +1,78 @@
+"""Runs a checked call on the PTX simulator or the descriptor interpreter. Both work on the caller's own memory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..descriptor import KernelDescriptor
+from ..descriptor.signature import signature_of
+from ..descriptor.verifier import resolve
+from ..errors import LaunchError
+from ..sim import ptx
+from ..sim.counters import Counters
+from ..sim.memory import GlobalMemory
+from .arrays import Array, host_bytes
+from .calls import Call, bind_declared
+from .extents import as_block, as_workgroups, whole_number
+
+
+def _map(call: Call) -> tuple[GlobalMemory, dict[Array, int]]:
+    for array in call.arrays:
+        if array.is_on_device:
+            problem = "the simulator cannot reach an array on a GPU"
+            raise LaunchError(problem, where=array.label, fix='copy it to the host, or use device="cuda"')
+    memory, placed = GlobalMemory(), {}
+    for region in call.regions():
+        name = " and ".join(array.label for array in region.arrays)
+        is_written = any(array.is_written for array in region.arrays)
+        base = memory.map(host_bytes(region.start, region.end), name, writable=is_written)
+        placed.update({array: base + array.address - region.start for array in region.arrays})
+    return memory, placed
+
+
+def _limits(call: Call, workgroups: Any, max_steps: Any) -> dict[str, Any]:
+    steps = None if max_steps is None else whole_number(max_steps, "max_steps", 1, sys.maxsize)
+    return {"grid": call.grid, "workgroups": as_workgroups(workgroups, call.grid), "max_steps": steps}
+
+
+def simulate(
+    module: ptx.Module, entry: str, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
+) -> tuple[Counters, list[int] | None]:
+    """Returns the counters and the trap record."""
+    memory, placed = _map(call)
+    limits = _limits(call, workgroups, max_steps)
+    if 0 in call.grid:
+        return Counters(), None
+    program = ptx.Program(module, memory)
+    counters = program.run(entry, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
+    return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
+
+
+def interpret_descriptor(
+    descriptor: KernelDescriptor,
+    arguments: Sequence[Any],
+    grid: Any,
+    element_count: Any,
+    workgroups: Any,
+    max_steps: Any,
+) -> Counters:
+    from ..sim import interpreter
+
+    kernel = resolve(descriptor)
+    signature = signature_of(kernel)
+    as_block(signature.block)
+    call = bind_declared(signature, arguments, grid, element_count, stream=None)
+    memory, placed = _map(call)
+    limits = _limits(call, workgroups, max_steps)
+    if 0 in call.grid:
+        return Counters()
+    slots = [binding.slot for binding in signature.parameters]
+    values = [placed[each] if isinstance(each, Array) else int.from_bytes(each, "little") for each in call.arguments]
+    lengths = {slots[position]: length for position, length in call.lengths.items()}
+    return interpreter.run(
+        kernel, memory, dict(zip(slots, values, strict=True)), lengths, element_count=call.element_count, **limits
+    )
