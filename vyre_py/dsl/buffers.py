@@ -1,0 +1,97 @@
+"""A kernel's buffers. Indices count the buffer's own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Profile
+from ..descriptor.type_rules import COMPARING_ATOMICS
+from .dtypes import Constant, DType, bf16, checked_dtype, f16, u32, u64
+from .lines import at_user_line, misuse
+from .recorder import Id, Recorder
+from .values import Operand, Value, alike, as_value, id_in, wrap
+
+
+class Buffer:
+    __iter__ = None  # Python would otherwise iterate by indexing, for ever
+
+    def __init__(self, recorder: Recorder, binding: BindingSlot, type: DType) -> None:
+        self._recorder, self._binding = recorder, binding
+        self.type = type
+
+    def __repr__(self) -> str:
+        return f"<buffer {self._binding.name!r} of {self.type}>"
+
+    @property
+    def length(self) -> Value:
+        return Value(self._recorder, self._recorder.op(KernelOpKind.BufferLength, self._binding)[0], u32)
+
+    def __getitem__(self, index: Operand) -> Value:
+        if self.type in (f16, bf16):  # Rust's load would widen it
+            return self.load(index, 1)[0]
+        kind = KernelOpKind.LoadShared if self._binding.is_shared else KernelOpKind.LoadGlobal
+        return wrap(self._recorder, self._recorder.op(kind, *self._at(index))[0], self.type)
+
+    def __setitem__(self, index: Operand, value: Operand) -> None:
+        stored = as_value(self._recorder, value, self.type)
+        if self.type in (f16, bf16):
+            self.store(index, [stored])
+        else:
+            kind = KernelOpKind.StoreShared if self._binding.is_shared else KernelOpKind.StoreGlobal
+            self._recorder.op(kind, *self._at(index), id_in(self._recorder, stored))
+
+    @at_user_line
+    def load(self, index: Operand, count: Any, *, type: DType | None = None) -> list[Value]:
+        """`count` values in one aligned access of up to 16 bytes, read as `type` if that is given."""
+        dtype = checked_dtype(type or self.type)
+        ids = self._recorder.op(KernelOpKind.LoadVector(dtype.data_type, count), *self._at(index))
+        return [Value(self._recorder, id, dtype) for id in ids]
+
+    @at_user_line
+    def store(self, index: Operand, values: Sequence[Operand]) -> None:
+        """The inverse of `load`. Values of another type are stored as their bits."""
+        if any(isinstance(value, Value | Constant) for value in values):
+            stored = alike(self._recorder, *values)
+        else:
+            stored = [as_value(self._recorder, value, self.type) for value in values]
+        count: Any = len(stored)
+        kind = KernelOpKind.StoreVector((stored[0] if stored else self).type.data_type, count)
+        self._recorder.op(kind, *self._at(index), *(id_in(self._recorder, value) for value in stored))
+
+    @at_user_line
+    def load_matrix(self, index: Operand, count: Any = 4, *, transpose: bool = False) -> list[Value]:
+        """`count` 8x8 tiles of 16-bit elements as MMA fragments. Lane 8t + r gives the index of row r of tile t."""
+        ids = self._recorder.op(KernelOpKind.LoadMatrix(count, transpose), *self._at(index))
+        return [Value(self._recorder, id, u32) for id in ids]
+
+    @at_user_line
+    def atomic(
+        self,
+        op: AtomicOp,
+        index: Operand,
+        value: Operand,
+        *,
+        expected: Operand | None = None,
+        ordering: MemoryOrdering = MemoryOrdering.Relaxed,
+    ) -> Value:
+        """Returns the old value."""
+        kind = KernelOpKind.Atomic(op, ordering)
+        if (expected is None) == (op in COMPARING_ATOMICS):
+            raise misuse("`expected` goes with the compare-exchanges, and only with them", "add or remove it")
+        operands = [as_value(self._recorder, each, self.type) for each in (expected, value) if each is not None]
+        (old,) = self._recorder.op(kind, *self._at(index), *(id_in(self._recorder, each) for each in operands))
+        return wrap(self._recorder, old, self.type)
+
+    def _at(self, index: Operand) -> tuple[BindingSlot, Id]:
+        dtype = None
+        if not isinstance(index, Value | Constant):
+            is_far = isinstance(index, int) and index >= 2**32 and self._recorder.profile is Profile.Native
+            dtype = u64 if is_far else u32
+        return self._binding, id_in(self._recorder, as_value(self._recorder, index, dtype))
+
+
+def located(recorder: Recorder, buffer: Buffer, index: Operand) -> tuple[BindingSlot, Id]:
+    if not isinstance(buffer, Buffer) or buffer._recorder is not recorder:
+        raise misuse(f"{buffer!r} is not a buffer of this kernel", "use one that this builder declared")
+    return buffer._at(index)

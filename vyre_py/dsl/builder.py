@@ -1,0 +1,261 @@
+"""`KernelBuilder`: each call appends to the kernel, and `descriptor()` gives the plain data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..descriptor import (
+    BindingLayout,
+    BindingSlot,
+    BindingVisibility,
+    BinOp,
+    Dispatch,
+    KernelBody,
+    KernelDescriptor,
+    KernelOpKind,
+    MatrixMmaElement,
+    MatrixMmaLayout,
+    MatrixMmaShape,
+    MemoryClass,
+    MemoryOrdering,
+    Profile,
+    SubgroupReduceOp,
+    UnOp,
+)
+from ..descriptor.check_bindings import check_header
+from ..descriptor.kernel import WORKGROUP_SLOT_BASE
+from ..descriptor.value_types import U32
+from ..errors import suggest
+from .buffers import Buffer, located
+from .dtypes import DType, boolean, checked_dtype, f32, u32, u64
+from .lines import at_user_line, misuse
+from .recorder import Id, Recorder
+from .values import Operand, Value, Variable, alike, apply, as_value, id_in, select, wrap
+
+_VISIBILITIES = {
+    "read": BindingVisibility.ReadOnly,
+    "write": BindingVisibility.WriteOnly,
+    "read_write": BindingVisibility.ReadWrite,
+}
+#: These take a count or a lane on the right, whatever is on the left.
+_TAKE_A_WORD = (BinOp.Shl, BinOp.Shr, BinOp.RotateLeft, BinOp.RotateRight, BinOp.Shuffle, BinOp.WaveBroadcast)
+
+
+class KernelBuilder:
+    @at_user_line
+    def __init__(
+        self, name: str, *, block: int | Sequence[int], profile: Profile | str = Profile.Vyre, subgroup_size: int = 32
+    ) -> None:
+        sizes = list(block) if isinstance(block, Sequence) else [block]
+        options: dict[str, Any] = {"profile": profile, "subgroup_size": subgroup_size}
+        dispatch = Dispatch(tuple(sizes + [1] * (3 - len(sizes))))  # type: ignore[arg-type]
+        self._header = self._checked(KernelDescriptor(name, BindingLayout(), dispatch, KernelBody(), **options))
+        self._recorder = Recorder(self._header.profile, subgroup_size)
+        self._host_slots, self._shared_slots = itertools.count(), itertools.count(WORKGROUP_SLOT_BASE)
+
+    def descriptor(self) -> KernelDescriptor:
+        return replace(self._header, body=self._recorder.root())
+
+    # Declarations. Scalars and buffers are the launch's arguments, in this order.
+
+    @at_user_line
+    def scalar(self, name: str, type: DType) -> Value:
+        binding = self._declare(name, type, None, MemoryClass.Scalar, BindingVisibility.ReadOnly)
+        return wrap(self._recorder, self._recorder.op(KernelOpKind.LoadScalar, binding)[0], type)
+
+    @at_user_line
+    def buffer(
+        self,
+        name: str,
+        type: DType,
+        length: int | None = None,
+        *,
+        access: str = "read_write",
+        align: int | None = None,
+        noalias: bool = False,
+        strided: bool = False,
+    ) -> Buffer:
+        if access not in _VISIBILITIES:
+            raise misuse(f"{access!r} is not an access", suggest(str(access), _VISIBILITIES))
+        promises = {"align": align, "noalias": noalias, "strided": strided}
+        binding = self._declare(name, type, length, MemoryClass.Global, _VISIBILITIES[access], **promises)
+        return Buffer(self._recorder, binding, type)
+
+    @at_user_line
+    def shared(self, name: str, type: DType, length: int) -> Buffer:
+        binding = self._declare(name, type, length, MemoryClass.Shared, BindingVisibility.ReadWrite)
+        return Buffer(self._recorder, binding, type)
+
+    def var(self, initial: Operand) -> Variable:
+        """A variable of the initial value's type."""
+        return Variable(as_value(self._recorder, initial, None))
+
+    def _declare(
+        self,
+        name: str,
+        dtype: DType,
+        length: int | None,
+        memory: MemoryClass,
+        access: BindingVisibility,
+        **promises: Any,
+    ) -> BindingSlot:
+        slot = next(self._shared_slots if memory is MemoryClass.Shared else self._host_slots)
+        binding = BindingSlot(slot, checked_dtype(dtype).data_type, length, memory, access, name, **promises)
+        bindings = BindingLayout((*self._header.bindings.slots, binding))
+        self._header = self._checked(replace(self._header, bindings=bindings))
+        return binding
+
+    @staticmethod
+    def _checked(header: KernelDescriptor) -> KernelDescriptor:
+        for error in check_header(header):
+            raise misuse(error.problem, error.fix)
+        return header
+
+    # Ids. All are u32.
+
+    def global_id(self, axis: int = 0) -> Value:
+        return self._along(KernelOpKind.GlobalInvocationId, axis)
+
+    def local_id(self, axis: int = 0) -> Value:
+        return self._along(KernelOpKind.LocalInvocationId, axis)
+
+    def workgroup_id(self, axis: int = 0) -> Value:
+        return self._along(KernelOpKind.WorkgroupId, axis)
+
+    def num_workgroups(self, axis: int = 0) -> Value:
+        return self._along(KernelOpKind.NumWorkgroups, axis)
+
+    def lane_id(self) -> Value:
+        return Value(self._recorder, self._recorder.op(KernelOpKind.SubgroupLocalId)[0], u32)
+
+    def _along(self, kind: KernelOpKind, axis: int) -> Value:
+        if type(axis) is not int or axis not in range(3):
+            raise misuse(f"there is no axis {axis!r}", "use 0, 1 or 2")
+        return Value(self._recorder, self._recorder.op(kind, axis)[0], u32)
+
+    # Computing.
+
+    @at_user_line
+    def unary(self, op: UnOp, x: Operand) -> Value:
+        """Any of the descriptor's unary ops, such as `UnOp.Exp`."""
+        return apply(KernelOpKind.UnOpKind(op), as_value(self._recorder, x, None))
+
+    @at_user_line
+    def binary(self, op: BinOp, x: Operand, y: Operand) -> Value:
+        """Any of the descriptor's binary ops, with the descriptor's meaning: `BinOp.Div` truncates."""
+        if op is BinOp.Ballot:
+            return self.ballot(x)
+        if op in _TAKE_A_WORD:
+            operands = [as_value(self._recorder, x, None), as_value(self._recorder, y, u32)]
+        else:
+            operands = alike(self._recorder, x, y)
+        return apply(KernelOpKind.BinOpKind(op), *operands)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+        return apply(KernelOpKind.Fma, *alike(self._recorder, a, b, c))
+
+    def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Value:
+        return select(as_value(self._recorder, condition, boolean), *alike(self._recorder, if_true, if_false))
+
+    # Subgroups.
+
+    def ballot(self, condition: Operand) -> Value:
+        (id,) = self._recorder.op(KernelOpKind.SubgroupBallot, self._id(condition, boolean))
+        return Value(self._recorder, id, u32 if id.type is U32 else u64)
+
+    def shuffle(self, value: Operand, lane: Operand) -> Value:
+        operands = as_value(self._recorder, value, None), as_value(self._recorder, lane, u32)
+        return apply(KernelOpKind.SubgroupShuffle, *operands)
+
+    @at_user_line
+    def reduce(self, op: SubgroupReduceOp, value: Operand) -> Value:
+        kind = KernelOpKind.SubgroupAdd if op is SubgroupReduceOp.Add else KernelOpKind.SubgroupReduce(op)
+        return apply(kind, as_value(self._recorder, value, None))
+
+    @at_user_line
+    def mma(
+        self,
+        a: Sequence[Operand],
+        b: Sequence[Operand],
+        c: Sequence[Operand],
+        *,
+        element: MatrixMmaElement = MatrixMmaElement.F16,
+    ) -> list[Value]:
+        """`a @ b + c` on M16N8K16 fragments: four words of A, two of B and four f32 sums in each lane."""
+        if (len(a), len(b), len(c)) != (4, 2, 4):
+            raise misuse(f"the fragments have {len(a)}, {len(b)} and {len(c)} values", "give 4, 2 and 4")
+        layouts = MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor
+        kind = KernelOpKind.MatrixMma(MatrixMmaShape.M16N8K16, *layouts, element, element, MatrixMmaElement.F32)
+        ids = [self._id(word, None) for word in (*a, *b)] + [self._id(total, f32) for total in c]
+        return [Value(self._recorder, id, f32) for id in self._recorder.op(kind, *ids)]
+
+    # Synchronising and copying.
+
+    def barrier(self) -> None:
+        self._recorder.op(KernelOpKind.Barrier(MemoryOrdering.SeqCst))
+
+    @at_user_line
+    def copy_async(
+        self,
+        destination: Buffer,
+        index: Operand,
+        source: Buffer,
+        source_index: Operand,
+        *,
+        size: Any = 16,
+        enabled: Operand = True,
+    ) -> None:
+        """Starts copying `size` bytes from a global buffer to a shared one. Where not enabled, it writes zeros."""
+        places = *located(self._recorder, source, source_index), *located(self._recorder, destination, index)
+        self._recorder.op(KernelOpKind.CopyAsync(size), *places, self._id(enabled, boolean))
+
+    def commit_copies(self) -> None:
+        """Closes a group of this invocation's copies."""
+        self._recorder.op(KernelOpKind.CopyAsyncCommit)
+
+    @at_user_line
+    def wait_copies(self, pending: int = 0) -> None:
+        """Waits until at most `pending` of this invocation's groups are unfinished."""
+        self._recorder.op(KernelOpKind.CopyAsyncWait(pending))
+
+    # Control flow.
+
+    def if_(self, condition: Operand) -> AbstractContextManager[None]:
+        return self._recorder.child(KernelOpKind.StructuredIfThen, [self._id(condition, boolean).number])
+
+    @contextmanager
+    def else_(self) -> Iterator[None]:
+        ops = self._recorder.ops
+        if not ops or ops[-1].kind is not KernelOpKind.StructuredIfThen:
+            raise misuse("this `else_` does not follow an `if_`", "put it straight after the `if_` block")
+        with self._recorder.child(KernelOpKind.StructuredIfThenElse, ops[-1].operands):
+            yield
+        del ops[-2]
+
+    @contextmanager
+    def loop(self, start: Operand, stop: Operand | None = None) -> Iterator[Value]:
+        """`with builder.loop(stop) as i`, or `loop(start, stop)`: a run-time loop over a u32 range."""
+        bounds = [self._id(bound, u32).number for bound in ((0, start) if stop is None else (start, stop))]
+        name = self._recorder.fresh_name("i")
+        with self._recorder.child(KernelOpKind.StructuredForLoop(name), bounds):
+            yield Value(self._recorder, self._recorder.write(KernelOpKind.LoopIndex(name), [], [U32])[0], u32)
+
+    @at_user_line
+    def region(self, name: str) -> AbstractContextManager[None]:
+        """Names a stretch of the kernel, as a comment in the assembly. Its values stay usable after it."""
+        return self._recorder.child(KernelOpKind.Region(name), [], always_runs=True)
+
+    def return_(self) -> None:
+        self._recorder.op(KernelOpKind.Return)
+
+    @at_user_line
+    def trap(self, tag: str, address: Operand = 0) -> None:
+        """Ends the invocation, and makes the launch raise `TrapError`."""
+        self._recorder.op(KernelOpKind.Trap(tag), self._id(address, u32))
+
+    def _id(self, operand: Operand, dtype: DType | None) -> Id:
+        return id_in(self._recorder, as_value(self._recorder, operand, dtype))

@@ -1,0 +1,110 @@
+"""Writes ops into nested bodies, numbering ids and checking each op against the op table at the user's line."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..descriptor import BindingSlot, BindingVisibility, KernelBody, KernelOp, KernelOpKind, LiteralValue, Profile
+from ..descriptor.op_table import READ, UPDATED, WRITTEN, op_name, spec_of
+from ..descriptor.type_rules import RuleError, Site
+from ..descriptor.value_types import LITERAL_TYPES, ValueType
+from .lines import misuse, user_line
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """A branch or a loop body, or the kernel itself."""
+
+    line: str
+    is_open: bool = True
+
+
+class Id(NamedTuple):
+    number: int
+    type: ValueType
+
+
+@dataclass(slots=True)
+class _Body:
+    scope: Scope
+    ops: list[KernelOp] = field(default_factory=list)
+    children: list[KernelBody] = field(default_factory=list)
+    literals: dict[LiteralValue, int] = field(default_factory=dict)
+
+    def finished(self) -> KernelBody:
+        return KernelBody(tuple(self.ops), tuple(self.children), tuple(self.literals))
+
+
+class Recorder:
+    def __init__(self, profile: Profile, subgroup_size: int) -> None:
+        self.profile, self.subgroup_size = profile, subgroup_size
+        self._bodies = [_Body(Scope(user_line()))]
+        self._ids = itertools.count()
+        self._names = itertools.count()
+
+    @property
+    def scope(self) -> Scope:
+        return self._bodies[-1].scope
+
+    @property
+    def ops(self) -> list[KernelOp]:
+        """Those of the body being written."""
+        return self._bodies[-1].ops
+
+    def fresh_name(self, stem: str) -> str:
+        return f"{stem}{next(self._names)}"
+
+    def root(self) -> KernelBody:
+        if len(self._bodies) > 1:
+            raise misuse("a `with` block is still open", "ask for the descriptor after it ends")
+        return self._bodies[0].finished()
+
+    def literal(self, literal: LiteralValue) -> Id:
+        pool = self._bodies[-1].literals
+        position = pool.setdefault(literal, len(pool))
+        return self.write(KernelOpKind.Literal, [position], [LITERAL_TYPES[literal.variant_name]])[0]
+
+    def write(self, kind: KernelOpKind, operands: Sequence[int], types: Sequence[ValueType] = ()) -> list[Id]:
+        results = [Id(next(self._ids), type_) for type_ in types]
+        self.ops.append(KernelOp(kind, tuple(operands), results[0].number if results else None))
+        return results
+
+    def op(self, kind: KernelOpKind, *operands: Id | BindingSlot | int) -> list[Id]:
+        """An op whose rule gives its types."""
+        spec = spec_of(kind)
+        assert spec.rule
+        if spec.is_native_only and self.profile is not Profile.Native:
+            raise misuse(f"{op_name(kind)} exists only in the native profile", 'make the builder with profile="native"')
+        bindings = []
+        for use, operand in zip(spec.operand_kinds(kind), operands, strict=True):
+            if isinstance(operand, BindingSlot):
+                bindings.append(operand)
+                if use in (WRITTEN, UPDATED) and not operand.is_writable:
+                    raise misuse(f"buffer {operand.name!r} is read-only", 'declare it with access="read_write"')
+                if use in (READ, UPDATED) and operand.visibility is BindingVisibility.WriteOnly:
+                    raise misuse(f"buffer {operand.name!r} is write-only", 'declare it with access="read_write"')
+        types = [operand.type for operand in operands if isinstance(operand, Id)]
+        try:
+            _, results = spec.rule(Site(kind, types, bindings, self.profile, self.subgroup_size))
+        except RuleError as error:
+            raise misuse(f"{op_name(kind)}: {error.problem}", error.fix) from None
+        numbers = [x.number if isinstance(x, Id) else x.slot if isinstance(x, BindingSlot) else x for x in operands]
+        return self.write(kind, numbers, results)
+
+    @contextmanager
+    def child(self, kind: KernelOpKind, operands: Sequence[int], *, always_runs: bool = False) -> Iterator[None]:
+        """Records a body, then the op that enters it. If the block raises, neither is kept."""
+        parent = self._bodies[-1]
+        body = _Body(parent.scope if always_runs else Scope(user_line()))
+        self._bodies.append(body)
+        try:
+            yield
+        finally:
+            self._bodies.pop()
+            body.scope.is_open = always_runs
+        parent.children.append(body.finished())
+        self.write(kind, [*operands, len(parent.children) - 1])
