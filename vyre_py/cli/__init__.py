@@ -1,0 +1,39 @@
+"""The `vyre` command. It exits with 0 on success, 1 for a failed check or bad input, and 2 for bad usage."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import VyreError
+from . import compiling, running
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="vyre", description="Compile, check and run GPU kernel descriptors.")
+    parser.add_argument("--version", action="version", version=f"vyre_py {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (compiling, running):
+        group.add_commands(commands)
+    options, rest = parser.parse_known_args(arguments)
+    # argparse stops filling a list of positionals at the first option, so `run K --grid 4 x.npy` leaves some over.
+    if rest and (not hasattr(options, "arguments") or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.arguments = getattr(options, "arguments", []) + rest
+    try:
+        status: int = options.command(options)
+        sys.stdout.flush()
+    except VyreError as error:
+        print(f"vyre: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return _PIPE_CLOSED
+    return status

@@ -1,0 +1,85 @@
+"""`vyre run` and `vyre targets`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .. import runtime
+from ..descriptor.signature import signature_of
+from ..descriptor.verifier import resolve
+from ..errors import DeviceError
+from ..targets import TARGETS, Feature
+from . import sources
+from .compiling import add_compile_options, compile_source
+
+_ARGUMENTS_HELP = (
+    "NAME=VALUE, or VALUE for the next parameter. A scalar is a number. A buffer is a .npy file, or zeros:N for N "
+    "zeroed elements; a writable one with a declared length may be left out"
+)
+_SHOWN_FEATURES = (Feature.MMA_F16, Feature.MMA_BF16, Feature.MMA_TF32, Feature.MATRIX_LOAD, Feature.ASYNC_COPY)
+
+
+def add_commands(commands: Any) -> None:
+    run = commands.add_parser("run", help="run a kernel on .npy files")
+    add_compile_options(run)
+    run.add_argument("arguments", nargs="*", metavar="ARGUMENT", help=_ARGUMENTS_HELP)
+    run.add_argument("--grid", type=_counts, metavar="X[,Y[,Z]]", help="in workgroups")
+    run.add_argument("--element-count", type=int, metavar="N", help="for a vyre kernel")
+    run.add_argument("--device", choices=("auto", "cuda", "sim", "interpreter"), default="auto")
+    run.add_argument("--max-steps", type=int, metavar="N", help="the simulators' limit on loops")
+    run.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("out"),
+        metavar="DIR",
+        help="each writable buffer goes to DIR/NAME.npy",
+    )
+    run.set_defaults(command=_run)
+
+    commands.add_parser("targets", help="list the targets, and what this machine can do").set_defaults(command=_targets)
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(count) for count in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not X, X,Y or X,Y,Z") from None
+
+
+def _run(options: argparse.Namespace) -> int:
+    from .npy import read_arguments, write_results
+
+    descriptor = sources.load_descriptor(options.source)
+    parameters = signature_of(resolve(descriptor)).parameters
+    arguments, inputs = read_arguments(parameters, options.arguments)
+    launch = {"grid": options.grid, "element_count": options.element_count, "max_steps": options.max_steps}
+    if options.device == "interpreter":
+        result = runtime.interpret(descriptor, *arguments, **launch)
+    else:
+        result = compile_source(options, descriptor).launch(*arguments, device=options.device, **launch)
+    written = write_results(parameters, arguments, options.output, inputs)
+    print(f"ran on {result.device}", *(f"wrote {path}" for path in written), sep="\n")
+    return 0
+
+
+def _targets(options: argparse.Namespace) -> int:
+    from ..runtime.assembler import assemblable_targets
+    from ..runtime.cuda import all_gpus
+
+    try:
+        gpus = all_gpus()
+        found = ", ".join(f"{gpu.name} (sm_{gpu.sm})" for gpu in gpus) or "none"
+    except DeviceError as error:
+        gpus, found = [], f"none: {error.problem}"
+    buildable = assemblable_targets()
+    print(f"{'target':8}{'shared':9}{'build':7}{'run':11}features")
+    for name, target in TARGETS.items():
+        devices = "sim, cuda" if any(gpu.runs(name) for gpu in gpus) else "sim"
+        features = ", ".join(feature.value for feature in _SHOWN_FEATURES if feature in target.features) or "-"
+        shared = f"{target.max_shared_bytes // 1024} KiB"
+        print(f"{name:8}{shared:9}{'yes' if name in buildable else 'no':7}{devices:11}{features}")
+    print(f"\nGPUs: {found}")
+    return 0

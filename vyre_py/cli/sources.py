@@ -1,0 +1,88 @@
+"""Where a command finds a kernel: `file.json`, `-` for JSON on standard input, or `file.py:name`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..descriptor import KernelDescriptor
+from ..errors import DescriptorError, VyreError, suggest
+
+HELP = "file.json, - for standard input, or file.py:name"
+
+
+def split_source(source: str) -> tuple[Path, str | None]:
+    """The file, and the name in it if it is Python."""
+    path, _, name = source.rpartition(":")
+    if path.endswith(".py"):
+        return Path(path), name
+    if source.endswith(".py"):
+        raise DescriptorError("a Python source must name its kernel", where=source, fix=f"write {source}:name")
+    return Path(source), None
+
+
+def source_name(source: str) -> str:
+    path, name = split_source(source)
+    return name or ("kernel" if source == "-" else path.stem)
+
+
+def load_descriptor(source: str) -> KernelDescriptor:
+    found = load_object(source)
+    if not isinstance(found, KernelDescriptor):
+        fix = "name a KernelDescriptor, a KernelBuilder, or a function with no arguments that returns one"
+        raise DescriptorError(f"it is a {type(found).__name__}, not a kernel", where=source, fix=fix)
+    return found
+
+
+def load_object(source: str) -> Any:
+    path, name = split_source(source)
+    if name is None:
+        return (
+            KernelDescriptor.from_json(sys.stdin.buffer.read()) if source == "-" else KernelDescriptor.from_file(path)
+        )
+    if not path.is_file():
+        raise DescriptorError("there is no such file", where=str(path), fix="check the path")
+    with _users_code(path):
+        members = _execute(path)
+        if name not in members:
+            public = [each for each in members if not each.startswith("_")]
+            raise DescriptorError(f"it defines no {name!r}", where=str(path), fix=suggest(name, public))
+        found = members[name]
+        if callable(found) and not hasattr(found, "descriptor"):
+            found = found()
+        return found.descriptor() if hasattr(found, "descriptor") else found
+
+
+def _execute(path: Path) -> dict[str, Any]:
+    """As an import would, so that its `if __name__ == "__main__"` part stays out of it."""
+    spec = importlib.util.spec_from_file_location(f"vyre_source_{path.stem}", path)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # Not through the loader: its bytecode cache would miss an edit of the same size within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return vars(module)
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """It may import its neighbours, and what it prints stays out of the command's own output."""
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except VyreError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{path}:{lines[-1]}" if lines else str(path)
+        raise DescriptorError(
+            f"it raised {type(error).__name__}: {error}", where=where, fix="correct the file"
+        ) from error
+    finally:
+        sys.path.remove(folder)

@@ -1,0 +1,49 @@
+"""Writing files so that none is ever half-written, and naming them after a user's text."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from .errors import VyreError
+
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Every file is written in full beside its place before any is moved into it."""
+    staged: dict[Path, Path] = {}
+    path = Path()
+    try:
+        for path, data in contents.items():
+            if path.exists() and not path.is_file():
+                path.write_bytes(data)  # a device or a pipe, which must not be replaced; a folder fails here
+                continue
+            real = path.resolve()
+            real.parent.mkdir(parents=True, exist_ok=True)
+            staged[real] = real.with_name(f".vyre-{uuid.uuid4().hex}.tmp")
+            staged[real].write_bytes(data)
+            if real.exists():
+                shutil.copymode(real, staged[real])
+        for path, temporary in staged.items():
+            os.replace(temporary, path)
+    except OSError as error:
+        fix = "check the path, its permissions and the free space"
+        raise VyreError(f"cannot write it: {error.strerror}", where=str(path), fix=fix) from None
+    finally:
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)
+
+
+def as_file_stem(name: str) -> str:
+    """One portable path component. Other characters are percent-encoded, so different names stay different."""
+
+    def encoded(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
+
+    stem = re.sub(r"^[.-]|[^A-Za-z0-9_.,=+\[\]-]", encoded, name)
+    return re.sub(r"^.", encoded, stem) if _WINDOWS_DEVICES.match(stem) else stem or "%"
