@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ..lower import opcodes as k
-from ..lower.ir import BOOL, F32, F64, I32, I64, TRUE, Function, Type, Value
+from ..lower.ir import BOOL, F32, F64, I32, I64, TRUE, Function, Op, Type, Value
 from ..lower.regalloc import Block, Instruction, Operand, RegisterClass, Tuple, VReg
 from .names import Symbols
 
@@ -68,6 +68,8 @@ class Code:
         self.places: dict[Value, VReg] = {}
         #: Registers that the prologue fills: by a parameter's slot, or by a symbol.
         self.inputs: dict[int | str, VReg] = {}
+        #: For a loop's results: the value that each has if the loop is skipped, and a register that holds it.
+        self.seeds: dict[Op, dict[Value, tuple[Value, VReg]]] = {}
         self.isa_version = function.options.target.isa_version
         self.label_numbers = itertools.count()
         self.use_counts: Counter[Value] = Counter()

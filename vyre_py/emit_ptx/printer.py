@@ -110,7 +110,8 @@ def _shared_arena(code: Code) -> Iterator[str]:
     if buffers := [buffer for buffer in code.function.buffers if buffer.space is Space.SHARED]:
         yield ""
         for buffer in buffers:
-            yield f"// At {buffer.arena_offset}, {buffer.length} x {buffer.element_size} bytes: {as_comment(buffer.name)}"
+            extent = f"{buffer.length} x {buffer.element_size} bytes"
+            yield f"// At {buffer.arena_offset}, {extent}: {as_comment(buffer.name)}"
         if size > MAX_STATIC_SHARED_BYTES:
             yield _commented(f".extern .shared .align 16 .b8 {SHARED_ARENA}[];", f"{size} bytes, given at launch")
         else:

@@ -61,6 +61,9 @@ def _if(code: Code, op: Op) -> None:
     skipped = [] if second.ops else _registers(code, second.yields)
     head = _branch(code, f"$L_else_{number}" if second.ops else end, condition, not when)
     head.edges.append(Edge(_start(code)))
+    if skipped and (loop := first.ops[-1] if first.ops else None) and loop.code is k.LOOP:
+        # A loop starts from what skipping it would give, so the constants among those are in registers already.
+        code.seeds[loop] = dict(zip(first.yields, zip(second.yields, skipped, strict=True), strict=True))
     _block(code, first)
     if not first.always_exits:
         args = _registers(code, first.yields)
@@ -81,7 +84,12 @@ def _if(code: Code, op: Op) -> None:
 def _loop(code: Code, op: Op) -> None:
     (body,) = op.blocks
     label = f"$L_loop_{next(code.label_numbers)}"
-    initial, before = _registers(code, op.args), code.blocks[-1]
+    seeds = code.seeds.get(op, {})
+    initial = []
+    for arg, result in zip(op.args, op.results, strict=True):
+        seed = seeds.get(result)
+        initial.append(seed[1] if seed and seed[0] is arg else code.register(arg))
+    before = code.blocks[-1]
     head = _start(code, label, body.params)
     before.edges.append(Edge(head, initial))
     _block(code, body)

@@ -134,7 +134,8 @@ def _as_product(value: Value) -> tuple[str, Source, Source] | None:
         is_small = y.bits is not None and y.bits < I32.sign
         if (narrow_x := x.made_by(widening)) and (narrow_y := (y,) if is_small else y.made_by(widening)):
             return mode, narrow_x[0], narrow_y[0]
-    return f"lo.s{value.type.bits}", x, y
+    # ptxas turns a 64-bit shift and add into two instructions, but the same as a multiplication into four.
+    return None if shift and value.type is I64 else (f"lo.s{value.type.bits}", x, y)
 
 
 def _multiply(code: Code, op: Op) -> None:

@@ -80,13 +80,15 @@ def _address(code: Code, op: Op) -> None:
     base = code.inputs[SHARED_ARENA if buffer.space is Space.SHARED else buffer.slot]
     if index.bits == 0:
         code.places[result] = base
-    elif step == 1 and index.type is result.type:
-        code.places[result] = code.compute(result.type, f"add.s{index.type.bits}", base, index)
+    elif signed := index.made_by(k.SEXT):
+        code.places[result] = code.compute(I64, "mad.wide.s32", signed[0], str(step), base)
+    elif index.type is I32:
+        code.places[result] = code.compute(
+            result.type, f"mad.{'lo' if result.type is I32 else 'wide'}.u32", index, str(step), base
+        )
     else:
-        mode = f"lo.s{index.type.bits}" if index.type is result.type else "wide.u32"
-        if signed := index.made_by(k.SEXT):
-            mode, index = "wide.s32", signed[0]
-        code.places[result] = code.compute(result.type, f"mad.{mode}", index, str(step), base)
+        scaled = code.compute(I64, "shl.b64", index, str(step.bit_length() - 1)) if step > 1 else index
+        code.places[result] = code.compute(I64, "add.s64", base, scaled)
 
 
 def _memory(code: Code, address: Value, access: Access) -> Memory:

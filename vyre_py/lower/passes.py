@@ -12,6 +12,7 @@ from ..errors import TargetError
 from ..targets import ComputeCapability, find_target
 from .ir import Function, Options
 from .rewrites.dead_code import prune
+from .rewrites.hoist import hoist
 from .rewrites.legalize import legalize
 from .rewrites.predicate import predicate
 from .rewrites.rewriter import simplify
@@ -29,6 +30,7 @@ FIRST_STAGE = "ssa"
 PASSES = (
     Pass("simplify", simplify, is_optional=True),
     Pass("vectorize", vectorize, is_optional=True),
+    Pass("hoist", hoist, is_optional=True),
     Pass("legalize", legalize),
     Pass("predicate", predicate),
 )

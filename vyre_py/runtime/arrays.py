@@ -119,7 +119,7 @@ def host_bytes(start: int, end: int) -> np.ndarray[Any, np.dtype[np.uint8]]:
     """A view of host memory that some `Array` keeps alive."""
     if start == end:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_ubyte * (end - start)).from_address(start), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_ubyte * (end - start)).from_address(start)), np.uint8)
 
 
 @dataclass(slots=True)

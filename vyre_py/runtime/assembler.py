@@ -14,12 +14,11 @@ INSTALL_CUDA = 'install the `cuda` extra: `pip install ".[cuda]"` in a checkout 
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    #: For each thread.
+    """What each thread uses."""
+
     registers: int
     spill_bytes: int
     stack_bytes: int
-    #: For each workgroup, besides what is given at launch.
-    static_shared_bytes: int
 
 
 class Assembled(NamedTuple):
@@ -90,5 +89,4 @@ def _resources(log: str) -> Resources:
         registers=largest(r"[Uu]sed (\d+) registers"),
         spill_bytes=largest(r"(\d+) bytes spill stores"),
         stack_bytes=largest(r"(\d+) bytes stack frame"),
-        static_shared_bytes=largest(r"(\d+) bytes smem"),
     )

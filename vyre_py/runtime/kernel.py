@@ -36,7 +36,7 @@ class LaunchResult:
 
 def descriptor_of(source: KernelDescriptor | HasDescriptor) -> KernelDescriptor:
     make = getattr(source, "descriptor", None)
-    return make() if callable(make) else source  # type: ignore[no-any-return, return-value]
+    return make() if callable(make) else source  # type: ignore[return-value]
 
 
 class Kernel:

@@ -140,7 +140,8 @@ class Simplifier(Builder):
             for arg in op.args:
                 self.assume(arg, truth, reach - 1)
         elif op.code is k.ULT:
-            self._assume_order(*op.args if truth else op.args[::-1], is_strict=truth)
+            small, large = op.args if truth else op.args[::-1]
+            self._assume_order(small, large, is_strict=truth)
         elif op.code is k.EQ and (constant := op.args[1].bits) is not None:
             if truth:
                 self._narrow(op.args[0], constant, constant)
