@@ -8,10 +8,9 @@ from math import erf
 
 import numpy as np
 
+import vyre_py as vy
 from tests.shared_data import SHARED
 from vyre_py.runtime.nvrtc import compile_cuda
-from vyre_py.sim.memory import GlobalMemory
-from vyre_py.sim.ptx import Program, parse
 
 KERNELS = ("saxpy", "softmax", "layernorm", "gelu", "gemm", "attn64", "attn128")
 COMPILERS = ("triton", "nvrtc")
@@ -30,15 +29,7 @@ class Case:
 
 def launch(text, *arguments, grid=(1, 1, 1), block=(1, 1, 1), **options):
     """Run the only kernel in `text`, and return its counters."""
-    module, memory = parse(text), GlobalMemory()
-    (entry,) = module.entries.values()
-    packed = b""
-    for param, argument in zip(entry.params, arguments, strict=True):
-        if isinstance(argument, np.ndarray):
-            raw = argument.reshape(-1).view(np.uint8)
-            argument = np.uint64(memory.map(raw, param.name, writable=argument.flags.writeable))
-        packed = packed.ljust(param.offset, b"\0") + argument.tobytes()
-    return Program(module, memory).run(entry.name, packed, grid=grid, block=block, **options)
+    return vy.load(text).launch(*arguments, grid=grid, block=block, **options).counters
 
 
 def run(case):

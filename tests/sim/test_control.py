@@ -34,7 +34,7 @@ def test_special_registers():
         masks = [bit, bit - 1, 2 * bit - 1, ALL ^ (2 * bit - 1), ALL ^ (bit - 1)]
         expected.append([x, y, z, *block, *workgroup, *grid, flat % 32, flat // 32, *masks])
     assert out.tolist() == expected
-    with pytest.raises(LaunchError, match="outside the grid"):
+    with pytest.raises(LaunchError, match="axis y: 3 is out of range"):
         launch(text, out, out, grid=grid, block=block, workgroups=[(0, 3, 0)])
 
 

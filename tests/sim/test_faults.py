@@ -102,6 +102,13 @@ PAIRS = {
         "bar.sync 0; cp.async.wait_all;",
         "cp.async.wait_all; bar.sync 0;",
     ),
+    "one copy made by all": (
+        "race",
+        "mad.wide.u32 %rd0, %t, {}, %in1; cp.async.ca.shared.global [%s], [%rd0], 4; cp.async.wait_all;"
+        "ld.shared.u32 %r0, [%s];",
+        "4",
+        "0",
+    ),
     "copy over a read": ("race", FILL + "bar.sync 0; ld.shared.u32 %r0, [%s]; {}" + COPY, "", "bar.sync 0;"),
     "register": ("uninitialized", "{} add.u32 %r0, %r1, 1;", "", "mov.u32 %r1, 0;"),
     "one path": ("uninitialized", LOW + "@%p0 mov.u32 %r1, 1; {} mov.u32 %r0, %r1;", "", "@%p0"),
@@ -198,7 +205,7 @@ def test_a_fault_names_its_thread_line_and_buffer():
     assert (error.workgroup, error.thread) == ((1, 0, 0), (25, 0, 0))
     assert "ld.global" in kernel(body, 2).splitlines()[error.line - 1]
     assert f"line {error.line} (`ld.global.u32 %r0, [%at1]`)" in str(error)
-    assert "offset 300 is out of bounds of buffer1, which has 300 bytes" in str(error)
+    assert "offset 300 is out of bounds of argument 1 (buffer1), which has 300 bytes" in str(error)
 
 
 def test_a_race_names_both_threads():

@@ -27,7 +27,7 @@ def test_mapping_shares_the_hosts_bytes():
 @pytest.mark.parametrize("index", ["mad.wide.u32 %rd0, 0xffffffff", "mad.wide.s32 %rd0, 0x80000000"])
 def test_any_32_bit_index_is_blamed_on_its_own_buffer(index):
     error = fault(f"{index}, 16, %in1; ld.global.u32 %r0, [%rd0];", np.zeros(0, np.uint8), np.zeros(64, np.uint8))
-    assert "out of bounds of buffer1, which has 0 bytes" in error.problem
+    assert "out of bounds of argument 1 (buffer1), which has 0 bytes" in error.problem
 
 
 def test_a_huge_unaligned_buffer_is_not_copied():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +17,8 @@ from vyre_py.sim.races import CONFLICTS, NOBODY, Access, RaceDetector
 FOOTPRINT = 56
 _WIDEST_ACCESS = 16
 _NAME = "shared memory"
+#: How many stores are remembered as they came, before they are boiled down to what still stands.
+_LOOSE_STORES = 64
 
 
 class _Span(NamedTuple):
@@ -47,9 +48,10 @@ class SharedMemory:
         self._unwritten = np.ones(len(self._bytes) // self._cell_size, np.bool_)
         self._in_flight = np.zeros(len(self._unwritten), np.bool_)
         self._races = RaceDetector(batch, len(self._unwritten))
-        self._recent_stores: deque[tuple[_Span, Array]] = deque(maxlen=64)
-        # Each copy in flight, with the number of groups that its threads had committed before it.
-        self._copies: list[tuple[_Span, Array]] = []
+        # What each thread has stored since the last barrier.
+        self._stores: list[tuple[_Span, Array]] = []
+        # Each copy in flight, with its bytes and the number of groups that its threads had committed before it.
+        self._copies: list[tuple[_Span, Array, Array]] = []
         self._committed = np.zeros(batch.size, np.int64)
 
     def load(self, threads: Threads, offsets: Array, size: int, *, atomic: bool = False) -> tuple[Array, Poison]:
@@ -86,7 +88,7 @@ class SharedMemory:
             self._access(Access.READ, cells[~changing], owners[~changing], (Access.ATOMIC_WRITE,))
             self._access(Access.WRITE, cells[changing], owners[changing])
         self._write(cells, owners, parts, unwritten)
-        self._recent_stores.append((span, values))
+        self._remember(span, values)
 
     def atomic(
         self, threads: Threads, offsets: Array, update: atomics.Update, operands: Sequence[Array]
@@ -106,10 +108,12 @@ class SharedMemory:
         """Begin an asynchronous store. Nobody may touch its bytes until its thread has waited for it."""
         span = self._span(threads, offsets, values.itemsize, "copy")
         cells, owners = self._cells(span)
-        self._check(Access.WRITE, cells, owners, CONFLICTS[Access.WRITE])
-        self._write(cells, owners, values.view(ITEMS[self._cell_size]), np.zeros(len(cells), np.bool_))
+        parts, unwritten = values.view(ITEMS[self._cell_size]), np.zeros(len(cells), np.bool_)
+        changing = self._differ(cells, parts, unwritten)
+        self._check(Access.WRITE, cells[changing], owners[changing], CONFLICTS[Access.WRITE])
+        self._write(cells, owners, parts, unwritten)
         self._in_flight[cells] = True
-        self._copies.append((span, self._committed[threads]))
+        self._copies.append((span, values, self._committed[threads]))
 
     def commit_copies(self, threads: Threads) -> None:
         """Close a group, perhaps empty, of each thread's copies."""
@@ -120,26 +124,26 @@ class SharedMemory:
         finished = np.zeros(self._batch.size, np.int64)
         finished[threads] = self._committed[threads] - allowed_groups
         remaining = []
-        for span, groups in self._copies:
+        for span, values, groups in self._copies:
             done = groups < finished[span.threads]
             if some(done):
                 cells, owners = self._cells(span.only(done))
                 self._in_flight[cells] = False
                 # The bytes may have landed as late as now, so only a later barrier shows them to other threads.
                 self._races.record(Access.WRITE, cells, owners)
+                self._remember(span.only(done), values[done])
             if some(~done):
-                remaining.append((span.only(~done), groups[~done]))
+                remaining.append((span.only(~done), values[~done], groups[~done]))
         self._copies = remaining
 
     def barrier(self, workgroups: Mask | None = None) -> None:
         """Order all earlier accesses before all later ones, in the flagged workgroups or in all."""
         self._races.barrier(workgroups)
-        stores = list(self._recent_stores)
-        self._recent_stores.clear()
+        stores, self._stores = self._stores, []
         if workgroups is not None:
             for span, values in stores:
                 if some(kept := ~workgroups[span.threads // self._batch.stride]):
-                    self._recent_stores.append((span.only(kept), values[kept]))
+                    self._stores.append((span.only(kept), values[kept]))
 
     def warp_barrier(self, threads: Threads, masks: Array) -> None:
         """The same among the lanes of a warp that each thread's mask names."""
@@ -191,9 +195,12 @@ class SharedMemory:
 
     def _check(self, access: Access, cells: Array, owners: Array, against: Iterable[Access]) -> None:
         if self._copies and some(pending := self._in_flight[cells]):
-            at = first(pending)
-            problem = f"offset {self._offset(cells[at])} of {_NAME} awaits an asynchronous copy not yet waited for"
-            raise Fault("pending-copy", problem, owners[at])
+            if access is Access.READ:
+                pending &= ~self._stored_by_reader(cells, owners) | self._awaited_by_reader(cells, owners)
+            if some(pending):
+                at = first(pending)
+                problem = f"offset {self._offset(cells[at])} of {_NAME} awaits an asynchronous copy not yet waited for"
+                raise Fault("pending-copy", problem, owners[at])
         for earlier, rivals in self._races.conflicts(against, cells, owners):
             racing = rivals != NOBODY
             if access is Access.READ and earlier is Access.WRITE:
@@ -204,12 +211,27 @@ class SharedMemory:
 
     def _stored_by_reader(self, cells: Array, readers: Array) -> Mask:
         """Which readers themselves stored what they now find, and so would find it whoever else stored it too."""
+        return np.isin(cells * self._batch.size + readers, self._standing_stores())
+
+    def _awaited_by_reader(self, cells: Array, readers: Array) -> Mask:
+        own = [stored * self._batch.size + writers for stored, writers in (self._cells(c[0]) for c in self._copies)]
+        return np.isin(cells * self._batch.size + readers, np.concatenate(own))
+
+    def _standing_stores(self) -> Array:
+        """Each cell and thread, as one number, for which the cell holds what the thread stored."""
         own = [np.empty(0, np.int64)]
-        for span, values in self._recent_stores:
+        for span, values in self._stores:
             stored, writers = self._cells(span)
             parts = np.ascontiguousarray(values).view(ITEMS[self._cell_size])
             own.append((stored * self._batch.size + writers)[self._bytes.view(parts.dtype)[stored] == parts])
-        return np.isin(cells * self._batch.size + readers, np.concatenate(own))
+        return np.concatenate(own)
+
+    def _remember(self, span: _Span, values: Array) -> None:
+        self._stores.append((span, values))
+        if len(self._stores) > _LOOSE_STORES:
+            cells, writers = np.divmod(np.unique(self._standing_stores()), self._batch.size)
+            standing = _Span(writers, cells * self._cell_size, self._cell_size)
+            self._stores = [(standing, self._bytes.view(ITEMS[self._cell_size])[cells])]
 
     def _offset(self, cell: int) -> int:
         return cell * self._cell_size % self._pitch

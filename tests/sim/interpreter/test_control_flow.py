@@ -118,7 +118,7 @@ def test_early_exit(profile, has_barrier, stored):
     if has_barrier:
         w.barrier()
     w.store(w.buffer("U32"), w.global_id(), w.u32(1))
-    assert sum(result_of(w, 8, grid=4, element_count=5)) == stored
+    assert sum(result_of(w, 8, grid=4, element_count=5 if profile is Profile.Vyre else None)) == stored
 
 
 def test_chosen_workgroups_of_a_huge_grid():
