@@ -1,0 +1,22 @@
+import argparse
+from functools import partial
+
+from benchmarks import accuracy, gemm, gpu, simulator
+from tests.shared_data import SHARED
+
+REPORTS = {
+    "gemm": partial(gemm.report, SHARED),
+    "gpu": partial(gpu.report, SHARED),
+    "simulator": simulator.report,
+    "accuracy": accuracy.report,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(REPORTS)}; all by default")
+    names = parser.parse_args().names or REPORTS
+    if unknown := [name for name in names if name not in REPORTS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}")
+    for name in names:
+        REPORTS[name]()
+        print(flush=True)

@@ -1,0 +1,45 @@
+"""Real kernels against the reference interpreter's answers."""
+
+from functools import partial
+
+import pytest
+
+import vyre_py as vy
+from tests.corpus import RUNNABLE, check_run, descriptor_of, each_case, read_case
+from tests.kernels import assembles
+
+
+@each_case(*RUNNABLE)
+def test_interpreter(name):
+    case = read_case(name)
+    descriptor = descriptor_of(case)
+    assert case["runs"]
+    for run in case["runs"]:
+        check_run(case, descriptor, run, partial(vy.interpret, descriptor))
+
+
+@each_case(*RUNNABLE)
+def test_compiled(name, device):
+    case = read_case(name)
+    descriptor = descriptor_of(case)
+    for optimize in (False, True):
+        kernel = vy.compile(descriptor, "sm_80", optimize=optimize)
+        for run in case["runs"]:
+            check_run(case, descriptor, run, partial(kernel.launch, device=device))
+
+
+@each_case("semantics")
+def test_each_op_assembles(name):
+    assert assembles(vy.compile(descriptor_of(read_case(name)), "sm_80").text, "sm_80")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_120"])
+@each_case(*RUNNABLE)
+def test_every_target_assembles_and_runs(name, target):
+    case = read_case(name)
+    descriptor = descriptor_of(case)
+    for optimize in (False, True):
+        kernel = vy.compile(descriptor, target, optimize=optimize)
+        assert assembles(kernel.text, target)
+        check_run(case, descriptor, case["runs"][0], kernel.launch)
