@@ -44,9 +44,10 @@ class Array:
 
 
 def is_array(argument: Any) -> bool:
-    return isinstance(argument, np.ndarray | bytearray | bytes) or (
-        hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__")
-    )
+    if isinstance(argument, np.ndarray | bytearray | bytes) or hasattr(argument, "__dlpack__"):
+        return True
+    # The class comes first, because the interface is often a property, which may raise to say why it cannot share.
+    return hasattr(type(argument), "__cuda_array_interface__") or hasattr(argument, "__cuda_array_interface__")
 
 
 def as_array(argument: Any, label: str, stream: int) -> Array:
@@ -68,8 +69,8 @@ def as_array(argument: Any, label: str, stream: int) -> Array:
             if hasattr(argument, "__dlpack__")
             else _from_interface(argument, label)
         )
-    except (BufferError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        fix = "pass a dense CPU or CUDA array that needs no gradient"
+    except (AttributeError, BufferError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        fix = "pass a dense array that needs no gradient, on the CPU or on its framework's current CUDA device"
         raise LaunchError(f"the array cannot be shared ({error})", where=label, fix=fix) from error
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import LaunchError
+from ..errors import DeviceError, LaunchError
 from .arrays import LEGACY_STREAM, Array
 from .calls import Call
 from .driver import Driver, NoGpu, get_driver
@@ -33,6 +33,8 @@ class Gpu:
     name: str
     #: 90 for compute capability 9.0.
     sm: int
+    #: For one workgroup. A later chip may have less than the one that a kernel was compiled for.
+    max_shared_bytes: int
 
     def runs(self, target: str) -> bool:
         """PTX runs on its own architecture and all later ones, unless a letter ties it to one."""
@@ -63,14 +65,16 @@ class Gpu:
 
 @functools.cache
 def _gpus_of(driver: Driver) -> list[Gpu]:
-    attributes = driver.api.CUdevice_attribute
+    def attribute(handle: Any, name: str) -> int:
+        code = getattr(driver.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.call("cuDeviceGetAttribute", code, handle))
+
     gpus = []
     for ordinal in range(driver.call("cuDeviceGetCount")):
         handle = driver.call("cuDeviceGet", ordinal)
         name = driver.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
-        major = driver.call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-        minor = driver.call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
-        gpus.append(Gpu(driver, ordinal, handle, name, major * 10 + minor))
+        sm = attribute(handle, "COMPUTE_CAPABILITY_MAJOR") * 10 + attribute(handle, "COMPUTE_CAPABILITY_MINOR")
+        gpus.append(Gpu(driver, ordinal, handle, name, sm, attribute(handle, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")))
     return gpus
 
 
@@ -81,12 +85,7 @@ def all_gpus() -> list[Gpu]:
 def find_gpu(target: str, arrays: Sequence[Array] = ()) -> Gpu:
     """The GPU that holds the device arrays; with none, the current one or else the first that runs the target."""
     driver, candidates = get_driver(), all_gpus()
-    ordinal = driver.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    owners = {
-        int(driver.call("cuPointerGetAttribute", ordinal, array.address)): array
-        for array in arrays
-        if array.is_on_device and array.size_in_bytes
-    }
+    owners = {_owner(driver, array): array for array in arrays if array.is_on_device and array.size_in_bytes}
     if len(owners) > 1:
         places = " and ".join(f"{array.label} on GPU {number}" for number, array in owners.items())
         raise LaunchError(f"the arrays are apart: {places}", fix="move them to one GPU")
@@ -100,6 +99,15 @@ def find_gpu(target: str, arrays: Sequence[Array] = ()) -> Gpu:
             return gpu
     found = ", ".join(f"{gpu.name} is sm_{gpu.sm}" for gpu in candidates) or "there is none"
     raise NoGpu(f"no GPU here runs {target}: {found}", fix='compile for the GPU at hand, or use device="sim"')
+
+
+def _owner(driver: Driver, array: Array) -> int:
+    ordinal = driver.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    try:
+        return int(driver.call("cuPointerGetAttribute", ordinal, array.address))
+    except DeviceError as error:
+        problem = f"the driver knows no memory at {array.address:#x} ({error.problem})"
+        raise LaunchError(problem, where=array.label, fix="pass an array whose memory is still allocated") from None
 
 
 @dataclass(slots=True)
@@ -122,8 +130,8 @@ class Launcher:
         """Returns the trap record. With only device arrays and no record, it neither waits, allocates nor copies."""
         driver, stream, record = gpu.driver, call.stream, None
         with gpu.current() as context, contextlib.ExitStack() as cleanup:
-            loaded = self._load(driver, context)
-            self._grant_shared_memory(driver, loaded, call.shared_bytes)
+            loaded = self._load(gpu, context)
+            _grant_shared_memory(gpu, loaded, call.shared_bytes)
             for producer in {array.producer_stream for array in call.arrays} - {None, stream or LEGACY_STREAM}:
                 _wait_for(driver, producer, stream)
             placed = _upload(driver, call, cleanup)
@@ -144,7 +152,8 @@ class Launcher:
                 record = list(words)
         return record
 
-    def _load(self, driver: Driver, context: Any) -> _Loaded:
+    def _load(self, gpu: Gpu, context: Any) -> _Loaded:
+        driver = gpu.driver
         # A context's handle can be reused after it is destroyed; its id cannot.
         key = driver, int(driver.call("cuCtxGetId", context))
         if key not in self._loaded:
@@ -152,29 +161,35 @@ class Launcher:
             options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
             image = self._text.encode() + b"\0"
             module = driver.call("cuModuleLoadDataEx", image, len(options), options, [log, len(log)], log=log)
-            weakref.finalize(self, _unload, driver, context, key[1], module).atexit = False
+            weakref.finalize(self, _unload, gpu, key[1], module).atexit = False
             function = driver.call("cuModuleGetFunction", module, self._entry.encode())
             record = self._trap_symbol and driver.call("cuModuleGetGlobal", module, self._trap_symbol.encode())[0]
             self._loaded.setdefault(key, _Loaded(function, record))
         return self._loaded[key]
 
-    def _grant_shared_memory(self, driver: Driver, loaded: _Loaded, size: int) -> None:
-        if size > loaded.granted_shared_bytes:
-            attributes = driver.api.CUfunction_attribute
-            static = driver.call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function)
-            if static + size > _DEFAULT_SHARED_BYTES:
-                limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.call("cuFuncSetAttribute", loaded.function, limit, size)
-            loaded.granted_shared_bytes = size
+
+def _unload(gpu: Gpu, context_id: int, module: Any) -> None:
+    """Runs when a kernel is collected, so it must not raise.
+
+    Any use of a destroyed context's handle is undefined, so a module in a private context that is not current is
+    left to go with that context.
+    """
+    with contextlib.suppress(DeviceError), gpu.current() as context:
+        if int(gpu.driver.call("cuCtxGetId", context)) == context_id:
+            gpu.driver.call("cuModuleUnload", module)
 
 
-def _unload(driver: Driver, context: Any, context_id: int, module: Any) -> None:
-    """Runs when a kernel is collected, so it must not raise. A context that is gone took its modules with it."""
-    api = driver.api
-    status, found = api.cuCtxGetId(context)
-    if not status and int(found) == context_id and not api.cuCtxPushCurrent(context)[0]:
-        api.cuModuleUnload(module)
-        api.cuCtxPopCurrent()
+def _grant_shared_memory(gpu: Gpu, loaded: _Loaded, size: int) -> None:
+    if size <= loaded.granted_shared_bytes:
+        return
+    call, attributes = gpu.driver.call, gpu.driver.api.CUfunction_attribute
+    total = size + call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function)
+    if total > gpu.max_shared_bytes:
+        problem = f"the kernel needs {total} bytes of shared memory, and {gpu.name} has {gpu.max_shared_bytes}"
+        raise DeviceError(problem, fix='use less, or use device="sim"')
+    if total > _DEFAULT_SHARED_BYTES:
+        call("cuFuncSetAttribute", loaded.function, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
+    loaded.granted_shared_bytes = size
 
 
 def _wait_for(driver: Driver, producer: int | None, stream: int) -> None:

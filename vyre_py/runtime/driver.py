@@ -33,7 +33,10 @@ class Driver:
 
     def call(self, name: str, *arguments: Any, log: bytearray | None = None) -> Any:
         """The function's one result, or all of them."""
-        status, *results = getattr(self.api, name)(*arguments)
+        try:
+            status, *results = getattr(self.api, name)(*arguments)
+        except RuntimeError as error:  # how the bindings say that the driver predates a function
+            raise DeviceError(f"the driver has no {name} ({error})", fix="update the driver") from error
         if status:
             text = log.partition(b"\0")[0].decode(errors="replace").rstrip() if log else ""
             fix = _FIXES.get(status.name, "look the code up in the CUDA driver API's manual")

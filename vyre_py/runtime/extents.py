@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..errors import LaunchError
 from ..targets import MAX_GRID, MAX_WORKGROUP_SIZE, MAX_WORKGROUP_THREADS
 from .scalars import is_integer
@@ -20,7 +22,7 @@ def whole_number(value: Any, name: str, low: int, high: int) -> int:
 
 
 def _triple(value: Any, name: str, low: int, highs: Iterable[int], padding: int) -> Dim3:
-    counts = list(value) if isinstance(value, Iterable) else [value]
+    counts = list(value) if np.iterable(value) else [value]
     if not 1 <= len(counts) <= 3:
         raise LaunchError(f"{value!r} does not have one to three axes", where=name, fix="give x, (x, y) or (x, y, z)")
     padded = zip("xyz", [*counts, padding, padding], highs, strict=False)
@@ -42,7 +44,7 @@ def as_block(value: Any) -> Dim3:
 def as_workgroups(value: Any, grid: Dim3) -> list[Dim3] | None:
     if value is None:
         return None
-    if not isinstance(value, Iterable):
+    if not np.iterable(value):
         raise LaunchError(f"{value!r} is not a list", where="workgroups", fix="list them, as in [0, 7] or [(0, 1)]")
     chosen = (_triple(each, "workgroups", 0, [count - 1 for count in grid], padding=0) for each in value)
     return list(dict.fromkeys(chosen))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,7 +28,10 @@ def choose_stream(stream: Any, arguments: Iterable[Any]) -> int:
 
 
 def _stream_of(argument: Any) -> Any:
-    for cls in type(argument).__mro__:
-        if (framework := cls.__module__.partition(".")[0]) in _CURRENT_STREAMS:
-            return _CURRENT_STREAMS[framework](sys.modules[framework], argument)
-    return getattr(argument, "__cuda_array_interface__", {}).get("stream")
+    """None for anything but a sound device array. Refusing a bad one is left to the checks, which can name it."""
+    with contextlib.suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        for cls in type(argument).__mro__:
+            if (framework := cls.__module__.partition(".")[0]) in _CURRENT_STREAMS:
+                return _CURRENT_STREAMS[framework](sys.modules[framework], argument)
+        return argument.__cuda_array_interface__.get("stream")
+    return None

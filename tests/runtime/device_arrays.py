@@ -1,0 +1,103 @@
+"""Device arrays and streams made with the driver API alone, which is the real one or the stand-in."""
+
+import contextlib
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+
+from vyre_py.runtime.cuda import all_gpus
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+#: Byte offsets in dlpack.h's structures.
+_TENSOR_IN_VERSIONED, _DEVICE_TYPE, _TYPE_CODE = 32, 8, 20
+_CUDA, _BFLOAT = 2, 4
+
+
+class Owner:
+    """Stands for a framework: it owns memory and streams on one GPU, and leaves no context current."""
+
+    def __init__(self, gpu=None):
+        self._gpu = gpu or all_gpus()[0]
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._cleanup.close()
+
+    def call(self, name, *arguments):
+        with self._gpu.current():
+            return self._gpu.driver.call(name, *arguments)
+
+    def stream(self):
+        stream = self.call("cuStreamCreate", int(self._gpu.driver.api.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._cleanup.callback(self.call, "cuStreamDestroy", stream)
+        return stream
+
+    def upload(self, host, kind):
+        address = int(self.call("cuMemAlloc", host.nbytes))
+        self._cleanup.callback(self.call, "cuMemFree", address)
+        self.call("cuMemcpyHtoDAsync", address, host.ctypes.data, host.nbytes, 0)
+        self.call("cuStreamSynchronize", 0)
+        return kind(address, host.shape, host.dtype)
+
+    def download(self, array, stream=0):
+        host = np.empty(array.shape, array.dtype)
+        self.call("cuStreamSynchronize", stream)
+        self.call("cuMemcpyDtoH", host.ctypes.data, array.address, host.nbytes)
+        return host
+
+
+class DeviceArray:
+    def __init__(self, address, shape, dtype):
+        self.address, self.shape, self.dtype = address, shape, dtype
+        self.strides, self.is_read_only = None, False
+
+    def _layout(self, typestr):
+        data = self.address, self.is_read_only
+        return {"version": 3, "data": data, "shape": self.shape, "strides": self.strides, "typestr": typestr}
+
+
+class InterfaceArray(DeviceArray):
+    #: The stream on which its contents are being made.
+    stream = None
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._layout(self.dtype.str), "stream": self.stream}
+
+
+class DLPackArray(DeviceArray):
+    """NumPy makes the capsule, from a view that is never read."""
+
+    #: The stream that the consumer last named.
+    consumer_stream = None
+
+    def __dlpack_device__(self):
+        return _CUDA, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        assert type(stream) is int and stream != 0, "DLPack has no stream 0 for CUDA"
+        self.consumer_stream = stream
+        is_bf16 = self.dtype.name == "bfloat16"
+        view = np.asarray(SimpleNamespace(__array_interface__=self._layout("<u2" if is_bf16 else self.dtype.str)))
+        capsule = view.__dlpack__(max_version=max_version)
+        if max_version:
+            tensor = _capsule_pointer(capsule, b"dltensor_versioned") + _TENSOR_IN_VERSIONED
+        else:
+            tensor = _capsule_pointer(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + _DEVICE_TYPE).value = _CUDA
+        if is_bf16:
+            ctypes.c_uint8.from_address(tensor + _TYPE_CODE).value = _BFLOAT
+        return capsule
+
+
+class OldDLPackArray(DLPackArray):
+    """From before DLPack 1.0."""
+
+    def __dlpack__(self, *, stream=None):
+        return super().__dlpack__(stream=stream)

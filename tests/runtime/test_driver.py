@@ -1,0 +1,230 @@
+"""What the runtime asks of the driver, and what it does with the answers. The `stand_in` fixture looks for leaks."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vyre_py as vy
+from vyre_py.runtime.cuda import all_gpus
+
+from . import kernels
+from .device_arrays import DLPackArray, InterfaceArray, Owner
+from .kernels import compiled
+
+X = np.arange(64, dtype=np.float32)
+
+
+@pytest.fixture
+def owner(stand_in):
+    with Owner() as owner:
+        yield owner
+
+
+def launch(y=None, kernel=None, **options):
+    y = X.copy() if y is None else y
+    return (kernel or compiled(kernels.saxpy)).launch(2.0, y, y, 64, grid=1, **options)
+
+
+def launch_streams(stand_in):
+    return [arguments[8] for arguments in stand_in.called("cuLaunchKernel")]
+
+
+@pytest.mark.parametrize("kind", [DLPackArray, InterfaceArray])
+def test_a_native_launch_neither_copies_allocates_nor_waits(stand_in, owner, kind):
+    x, stream = owner.upload(np.arange(64, dtype=np.uint32), kind), owner.stream()
+    stand_in.calls.clear()
+    for _ in range(2):
+        compiled(kernels.reverse).launch(1, x, grid=1, stream=stream)
+    work = [name for name, *_ in stand_in.calls if "Get" not in name and not name.startswith("cuCtx")]
+    assert work == ["cuModuleLoadDataEx", "cuFuncSetAttribute", "cuLaunchKernel", "cuLaunchKernel"]
+    assert launch_streams(stand_in) == [int(stream)] * 2
+    assert_array_equal(owner.download(x, stream), np.arange(64) + 2)
+
+
+def test_only_written_arrays_come_back(stand_in):
+    out = np.zeros(8, np.float32)
+    compiled(kernels.add).launch(X, X + 1, out)
+    assert [(address, size) for address, _, size in stand_in.called("cuMemcpyDtoH")] == [(out.ctypes.data, 32)]
+
+
+def test_a_zero_grid_launches_nothing(stand_in):
+    assert compiled(kernels.add).launch(X, X, X.copy(), grid=0).device == "cuda"
+    assert not stand_in.called("cuMemAlloc") + stand_in.called("cuLaunchKernel")
+
+
+def test_dlpack_spells_the_default_stream_1(stand_in, owner):
+    y = owner.upload(X, DLPackArray)
+    launch(y)
+    assert (y.consumer_stream, launch_streams(stand_in)) == (1, [0])
+
+
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_a_frameworks_current_stream(stand_in, owner, monkeypatch, framework):
+    stream, place = int(owner.stream()), SimpleNamespace(id=0)
+    cuda = {
+        "torch": SimpleNamespace(current_stream=lambda device: device is place and SimpleNamespace(cuda_stream=stream)),
+        "cupy": SimpleNamespace(get_current_stream=lambda id: id == 0 and SimpleNamespace(ptr=stream)),
+    }[framework]
+    monkeypatch.setitem(sys.modules, framework, SimpleNamespace(cuda=cuda))
+    tensor = type("Tensor", (DLPackArray,), {"__module__": f"{framework}.core", "is_cuda": True, "device": place})
+    y = owner.upload(X, type("UsersSubclass", (tensor,), {}))
+    launch(y)
+    launch(y, stream=0)
+    assert launch_streams(stand_in) == [stream, 0]
+
+
+# Choosing a device.
+
+
+def test_auto_simulates_if_the_gpu_is_too_old(stand_in):
+    stand_in.gpus = ["sm_75"]
+    assert launch().device == "sim"
+    assert launch(kernel=vy.compile(kernels.saxpy(), "sm_75")).device == "cuda"
+    with pytest.raises(vy.DeviceError, match="no GPU here runs sm_80: Stand-in 0 is sm_75"):
+        launch(device="cuda")
+
+
+def test_device_arrays_are_never_simulated(stand_in):
+    stand_in.gpus = ["sm_75", "sm_80"]
+    with Owner() as owner:
+        y = owner.upload(X, InterfaceArray)
+        with pytest.raises(vy.DeviceError, match="no GPU here runs sm_80"):
+            launch(y)
+        for options in [{"device": "sim"}, {"workgroups": [0]}]:
+            with pytest.raises(vy.LaunchError, match=r"argument 1 \('x'\): the simulator cannot reach"):
+                launch(y, **options)
+
+
+def test_the_gpu_is_the_arrays_or_the_current_or_the_first_that_can(stand_in):
+    stand_in.gpus = ["sm_75", "sm_80", "sm_90", "sm_120"]
+    kernel, gpus = vy.compile(kernels.saxpy()), all_gpus()
+    launch(kernel=kernel)
+    with gpus[2].current(), Owner(gpus[3]) as owner:
+        launch(kernel=kernel)
+        launch(owner.upload(X, DLPackArray), kernel)
+        assert [context.ordinal for context in stand_in.stack] == [2]
+    assert [module.context.ordinal for module in stand_in.modules.values()] == [1, 2, 3]
+
+
+def test_arrays_on_two_gpus_are_refused(stand_in):
+    stand_in.gpus = ["sm_80", "sm_80"]
+    with Owner(all_gpus()[0]) as one, Owner(all_gpus()[1]) as other:
+        x, y = one.upload(X, DLPackArray), other.upload(X, DLPackArray)
+        with pytest.raises(vy.LaunchError, match=r"\('x'\) on GPU 0 and argument 2 \('y'\) on GPU 1"):
+            compiled(kernels.saxpy).launch(2.0, x, y, 64, grid=1)
+
+
+def test_the_environment_replaces_only_auto(stand_in, monkeypatch):
+    assert [launch().device, launch(max_steps=100).device] == ["cuda", "sim"]
+    monkeypatch.setenv("VYRE_DEVICE", "sim")
+    assert [launch().device, launch(device="cuda").device] == ["sim", "cuda"]
+    monkeypatch.setenv("VYRE_DEVICE", "cdua")
+    with pytest.raises(vy.LaunchError, match=r"VYRE_DEVICE: 'cdua' is not a device.*'cuda'"):
+        launch()
+
+
+def raising(error):
+    def function(*arguments):
+        raise error
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("import_api", "reason"),
+    [
+        (raising(ImportError()), "cuda-python is not installed"),
+        (lambda: SimpleNamespace(cuInit=raising(RuntimeError("no libcuda.so.1"))), "there is no NVIDIA driver"),
+    ],
+)
+def test_no_driver_is_an_ordinary_state(install_driver, import_api, reason):
+    install_driver(import_api)
+    assert launch().device == "sim"
+    with pytest.raises(vy.DeviceError, match=f"{reason}. Fix: "):
+        launch(device="cuda")
+
+
+@pytest.mark.parametrize("status", ["NO_DEVICE", "STUB_LIBRARY"])
+def test_so_is_a_driver_without_a_gpu(stand_in, status):
+    stand_in.failures["cuInit"] = status
+    assert launch().device == "sim"
+
+
+# Errors.
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *("cuInit", "cuDeviceGetAttribute", "cuDevicePrimaryCtxRetain", "cuCtxPushCurrent", "cuModuleLoadDataEx"),
+        *("cuModuleGetFunction", "cuModuleGetGlobal", "cuMemAlloc", "cuMemcpyHtoDAsync", "cuMemsetD32Async"),
+        *("cuLaunchKernel", "cuStreamSynchronize", "cuMemcpyDtoH"),
+    ],
+)
+def test_a_failure_is_reported_and_leaves_nothing_behind(stand_in, function):
+    kernel, x = vy.compile(kernels.checked_double()), np.ones(8, np.int32)
+    stand_in.failures[function] = "UNKNOWN"
+    with pytest.raises(vy.DeviceError, match=f"{function} failed with CUDA_ERROR_UNKNOWN. Fix: "):
+        kernel.launch(x)
+    assert_array_equal(x, 1)
+    stand_in.failures.clear()
+    kernel.launch(x)
+    assert_array_equal(x, 2)
+    del kernel
+    assert not stand_in.modules
+
+
+def test_a_kernels_fault_changes_no_host_array(stand_in):
+    y = X.copy()
+    with pytest.raises(vy.DeviceError, match=r'CUDA_ERROR_ILLEGAL_ADDRESS. Fix: run it with device="sim"'):
+        compiled(kernels.saxpy).launch(2.0, X, y, 65, grid=2)
+    assert_array_equal(y, X)
+
+
+def test_the_jit_log_is_in_the_error(stand_in):
+    text = compiled(kernels.saxpy).text.replace("mul.rn.f32", "mul.rn.ftz.f64")
+    line = text[: text.index("mul.rn.ftz.f64")].count("\n") + 1
+    with pytest.raises(vy.DeviceError, match=rf"(?s)CUDA_ERROR_INVALID_PTX:\n.*line {line}\b.*\nFix: "):
+        vy.load(text).launch(2.0, X, X.copy(), 64, grid=1, block=64)
+
+
+def test_a_later_chip_with_less_shared_memory(stand_in):
+    stand_in.gpus = ["sm_86"]
+    with pytest.raises(vy.DeviceError, match="needs 131072 bytes of shared memory, and Stand-in 0 has 101376"):
+        compiled(kernels.reverse, 32768).launch(0, np.zeros(64, np.uint32), grid=1)
+
+
+def test_a_freed_array_is_named(stand_in):
+    with Owner() as owner:
+        y = owner.upload(X, InterfaceArray)
+    with pytest.raises(vy.LaunchError, match=r"argument 1 \('x'\): the driver knows no memory at 0x"):
+        launch(y)
+
+
+def test_a_dead_producers_stream_leaks_no_event(stand_in, owner):
+    y = owner.upload(X, InterfaceArray)
+    y.stream = 0xDEAD
+    with pytest.raises(vy.DeviceError, match="cuEventRecord failed with CUDA_ERROR_INVALID_HANDLE"):
+        launch(y, stream=0)
+
+
+def test_a_driver_that_lacks_a_function(stand_in):
+    stand_in.cuCtxGetId = raising(RuntimeError('Function "cuCtxGetId" not found'))
+    with pytest.raises(vy.DeviceError, match=r"the driver has no cuCtxGetId.*Fix: update the driver"):
+        launch()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_kernel_outlives_the_callers_own_contexts(stand_in):
+    kernel, y = vy.compile(kernels.saxpy()), X.copy()
+    for _ in range(2):
+        _, context = stand_in.cuCtxCreate(None, 0, all_gpus()[0].handle)
+        launch(y, kernel)
+        assert [module.context.handle for module in stand_in.modules.values()] == [int(context)]
+        stand_in.cuCtxDestroy(context)
+    del kernel
+    assert_array_equal(y, 9 * X)
+    assert not stand_in.called("cuModuleUnload")

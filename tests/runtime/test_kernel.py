@@ -1,0 +1,88 @@
+"""A `Kernel` apart from launching it."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vyre_py as vy
+from vyre_py.runtime.assembler import assemble
+
+from . import kernels
+from .kernels import compiled
+
+
+def test_a_kernel_pickles_after_it_has_run(device):
+    kernel, x = compiled(kernels.checked_double), np.arange(8, dtype=np.int32)
+    kernel.launch(x, device=device)
+    twin = pickle.loads(pickle.dumps(kernel))
+    twin.launch(x, device=device)
+    assert (twin.text, twin.abi, twin.stats) == (kernel.text, kernel.abi, kernel.stats)
+    assert_array_equal(x, 4 * np.arange(8))
+
+
+def test_the_abi_is_plain_data_and_the_callers_own():
+    kernel = compiled(kernels.add)
+    kernel.abi["parameters"].clear()
+    assert json.loads(json.dumps(kernel.abi)) == kernel.abi
+    assert [parameter["name"] for parameter in kernel.abi["parameters"]] == ["x", "y", "out", "params_buf"]
+
+
+def test_the_binary_and_its_resources():
+    for _ in range(2):  # nvJitLink's cache would leave out the second report
+        kernel = vy.compile(kernels.saxpy(), vy.ComputeCapability.SM_90)
+        assert (kernel.target, kernel.binary()[:4]) == ("sm_90", b"\x7fELF")
+        used = kernel.resources()
+        assert 0 < used.registers <= 32
+        assert (used.spill_bytes, used.stack_bytes) == (0, 0)
+
+
+def test_spills_are_reported():
+    """1024 threads leave each 64 registers, and 100 values are live across the barrier."""
+    kernel = vy.KernelBuilder("spill", block=1024, profile="native")
+    x, i = kernel.buffer("x", vy.f32), kernel.local_id()
+    values = [x[i + 1024 * at] for at in range(100)]
+    kernel.barrier()
+    for at, value in enumerate(reversed(values)):
+        x[i + 1024 * at] = value
+    used = vy.compile(kernel).resources()
+    assert used.registers <= 64
+    assert min(used.spill_bytes, used.stack_bytes) >= 4 * (100 - 64)
+
+
+def test_sm_70_has_text_but_no_binary():
+    with pytest.raises(vy.AssemblyError, match="CUDA 13 makes no binaries for sm_70"):
+        vy.compile(kernels.saxpy(), "sm_70").binary()
+
+
+def test_the_assemblers_log_is_in_its_error():
+    with pytest.raises(vy.AssemblyError, match=r"(?s)line \d+.*nonsense.*Fix: "):
+        assemble(compiled(kernels.saxpy).text.replace("mul.rn.f32", "nonsense"), "sm_80")
+
+
+def test_a_binary_needs_the_cuda_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(vy.DeviceError, match=r"nvJitLink is not available.*\[cuda\]"):
+        vy.compile(kernels.saxpy()).binary()
+
+
+def test_emitting_imports_no_simulator_numpy_or_driver(tmp_path):
+    source = tmp_path / "add.json"
+    source.write_text(kernels.add().descriptor().to_json())
+    program = """if True:
+        import sys
+        import vyre_py as vy
+        from vyre_py.cli import main
+        vy.compile(vy.KernelDescriptor.from_file(sys.argv[1])).abi
+        main(["emit", sys.argv[1]])
+        print(*sys.modules, file=sys.stderr)
+    """
+    root = Path(vy.__file__).parent.parent
+    done = subprocess.run([sys.executable, "-c", program, source], cwd=root, capture_output=True, text=True, check=True)
+    assert ".entry main" in done.stdout
+    assert not {"numpy", "ml_dtypes", "cuda.bindings", "vyre_py.sim"} & set(done.stderr.split())

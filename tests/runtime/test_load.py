@@ -1,0 +1,94 @@
+"""`vy.load`: PTX with no descriptor."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vyre_py as vy
+from vyre_py.runtime.nvrtc import compile_cuda
+
+from . import kernels
+from .kernels import compiled
+
+SOURCE = """
+extern "C" __global__ __launch_bounds__(64) void affine(short bias, double scale, double* x, int step) {
+    x[threadIdx.x] = x[threadIdx.x] * scale + bias + step;
+}
+extern "C" __global__ void reverse(unsigned* x, unsigned words) {
+    extern __shared__ unsigned staging[];
+    staging[words - 1 - threadIdx.x] = x[threadIdx.x];
+    __syncthreads();
+    x[threadIdx.x] = staging[words - blockDim.x + threadIdx.x];
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def text():
+    return compile_cuda(SOURCE)
+
+
+def test_scalars_are_packed_by_the_texts_types(device, text):
+    x = np.arange(8.0)
+    vy.load(text, entry="affine").launch(-3, 0.5, x, np.int32(-1), grid=1, block=8, device=device)
+    assert_array_equal(x, np.arange(8) * 0.5 - 4)
+
+
+def test_dynamic_shared_memory_may_grow_and_shrink(device, text):
+    kernel = vy.load(text.encode() + b"\0", entry="reverse")
+    for words in (32, 13000, 20000, 14000):
+        x = np.arange(32, dtype=np.uint32)
+        kernel.launch(x, words, grid=1, block=32, shared_bytes=4 * words, device=device)
+        assert_array_equal(x, np.arange(32)[::-1])
+
+
+def test_our_own_text_knows_its_block_and_reports_traps(device):
+    kernel = vy.load(compiled(kernels.checked_double, "native").text)
+    x = np.arange(32, dtype=np.int32) - 1
+    with pytest.raises(vy.TrapError, match="'number 1' at address 100"):
+        kernel.launch(x, grid=1, device=device)
+    assert_array_equal(x[1:], 2 * np.arange(31))
+    with pytest.raises(vy.LaunchError, match=r"block: .* cannot run with \(16, 1, 1\). Fix: use \(32, 1, 1\)"):
+        kernel.launch(x, grid=1, block=16, device=device)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({0: 2**16}, "argument 0 .*does not fit"),
+        ({0: np.int32(1)}, "argument 0 .*int32 does not suit"),
+        ({1: np.zeros(1)}, "argument 1 .*not a pointer"),
+        ({2: np.zeros(16)[::2]}, "argument 2 .*not contiguous"),
+        ({3: 1.0}, "argument 3 .*does not say that this .u32 holds a float"),
+        ({3: np.float32(1)}, "argument 3 .*float32 does not suit"),
+        ({4: 0}, "takes 4 arguments"),
+        ({"block": None}, "does not say how large its workgroup is"),
+        ({"block": 65}, "block: .*at most 64 threads"),
+        ({"block": (64, 64)}, "block: .*too many threads"),
+        ({"block": 0}, "block, axis x"),
+        ({"shared_bytes": 2**20}, "shared_bytes: "),
+    ],
+)
+def test_a_refused_launch(text, changes, message):
+    given = {0: 1, 1: 2.0, 2: np.ones(8), 3: 1, "grid": 1, "block": 8} | changes
+    arguments = [given.pop(key) for key in list(given) if isinstance(key, int)]
+    with pytest.raises(vy.LaunchError, match=message):
+        vy.load(text, entry="affine").launch(*arguments, **given)
+
+
+def test_the_entry_must_be_clear(text):
+    with pytest.raises(vy.AssemblyError, match=r"several kernels.*affine, reverse"):
+        vy.load(text)
+    with pytest.raises(vy.AssemblyError, match="did you mean 'affine'"):
+        vy.load(text, entry="afine")
+
+
+@pytest.mark.parametrize("text", ["", "hello", None, b"\x7fELF\xff", ".version 7.0\n.target sm_80\n.address_size 64\n"])
+def test_what_is_not_a_kernel(text):
+    with pytest.raises(vy.AssemblyError, match="Fix: "):
+        vy.load(text)
+
+
+def test_nvrtc_gives_its_log():
+    with pytest.raises(vy.AssemblyError, match='identifier "missing" is undefined'):
+        compile_cuda("__global__ void f() { missing(); }")
