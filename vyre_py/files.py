@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -12,6 +14,8 @@ from pathlib import Path
 from .errors import VyreError
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+#: File systems allow 255 bytes, and a stem needs room for its endings.
+_MAX_STEM = 200
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
@@ -23,7 +27,7 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             if path.exists() and not path.is_file():
                 path.write_bytes(data)  # a device or a pipe, which must not be replaced; a folder fails here
                 continue
-            real = path.resolve()
+            real = real_path(path)
             real.parent.mkdir(parents=True, exist_ok=True)
             staged[real] = real.with_name(f".vyre-{uuid.uuid4().hex}.tmp")
             staged[real].write_bytes(data)
@@ -36,7 +40,13 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
         raise VyreError(f"cannot write it: {error.strerror}", where=str(path), fix=fix) from None
     finally:
         for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it has been moved, or could never be made
+                temporary.unlink()
+
+
+def real_path(path: Path) -> Path:
+    """`Path.resolve`, without its RuntimeError for a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def as_file_stem(name: str) -> str:
@@ -46,4 +56,6 @@ def as_file_stem(name: str) -> str:
         return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
 
     stem = re.sub(r"^[.-]|[^A-Za-z0-9_.,=+\[\]-]", encoded, name)
+    if len(stem) > _MAX_STEM:
+        stem = f"{stem[: _MAX_STEM - 17]}~{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
     return re.sub(r"^.", encoded, stem) if _WINDOWS_DEVICES.match(stem) else stem or "%"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from ..errors import VyreError
 from . import compiling, running
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+#: What argparse takes for an option. It sets such a word aside, so as an argument it would lose its place.
+_OPTION = re.compile(r"-(?!\d*\.?\d+$)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         group.add_commands(commands)
     options, rest = parser.parse_known_args(arguments)
     # argparse stops filling a list of positionals at the first option, so `run K --grid 4 x.npy` leaves some over.
-    if rest and (not hasattr(options, "arguments") or any(word.startswith("--") for word in rest)):
+    if rest and (not hasattr(options, "arguments") or any(map(_OPTION.match, rest))):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.arguments = getattr(options, "arguments", []) + rest
     try:

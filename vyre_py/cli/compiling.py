@@ -12,7 +12,7 @@ from .. import runtime
 from ..descriptor import verify
 from ..emit_ptx.pipeline import STAGES, print_stage
 from ..errors import VyreError
-from ..files import as_file_stem, write_files
+from ..files import as_file_stem, real_path, write_files
 from ..lower.passes import make_options
 from ..targets import find_target
 from . import sources
@@ -71,7 +71,7 @@ def _emit(options: argparse.Namespace) -> int:
 def _write_outputs(options: argparse.Namespace, contents: dict[Path, bytes]) -> None:
     source, _ = sources.split_source(options.source)
     for path in contents:
-        if path.resolve() == source.resolve():
+        if real_path(path) == real_path(source):
             raise VyreError("the output would replace the source", where=str(path), fix="choose another path")
     write_files(contents)
 
@@ -94,7 +94,7 @@ def _build(options: argparse.Namespace) -> int:
     kernel = compile_source(options, sources.load_descriptor(options.source))
     binary = options.output or Path(f"{as_file_stem(sources.source_name(options.source))}.{kernel.target}.cubin")
     abi = options.abi or binary.parent / f"{binary.stem}.abi.json"
-    if abi.resolve() == binary.resolve():
+    if real_path(abi) == real_path(binary):
         raise VyreError("the cubin and the ABI would be one file", where=str(abi), fix="choose two paths")
     _write_outputs(options, {binary: kernel.binary(), abi: json.dumps(kernel.abi, indent=2).encode() + b"\n"})
     used = kernel.resources()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ def read_arguments(parameters: Sequence[BindingSlot], words: Sequence[str]) -> t
         named = [position for position in free if word.startswith(f"{names[position]}=")]
         if named:
             given[named[0]] = word[len(names[named[0]]) + 1 :]
-        elif "=" in word and not Path(word).exists():
+        elif "=" in word and not os.path.exists(word):
             name = word.partition("=")[0]
             raise LaunchError(f"no parameter is left that is called {name!r}", where=word, fix=suggest(name, names))
         elif free:
@@ -53,7 +55,7 @@ def _argument(binding: BindingSlot, word: str | None) -> Any:
             return np.zeros(int(word[len(_ZEROS) :]) * element_size(binding.element_type) // dtype.itemsize, dtype)
         with open(word, "rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
+    except (OSError, ValueError, EOFError, MemoryError, TokenError) as error:  # the last from a torn header
         wanted = "a number" if is_scalar else f"a .npy file, as numpy.save writes it, or {_ZEROS}N"
         raise LaunchError(
             f"cannot read {word!r} ({error})", where=f"parameter {binding.name!r}", fix=f"give {wanted}"
@@ -81,7 +83,7 @@ def write_results(
             stem += f"~{position}" * (stem.lower() in taken)
             taken.add(stem.lower())
             path = folder / f"{stem}.npy"
-            if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+            if os.path.exists(path) and any(os.path.exists(each) and path.samefile(each) for each in inputs):
                 raise LaunchError(
                     "the result would replace an input", where=str(path), fix="choose another folder with -o"
                 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -45,7 +46,7 @@ def load_object(source: str) -> Any:
         return (
             KernelDescriptor.from_json(sys.stdin.buffer.read()) if source == "-" else KernelDescriptor.from_file(path)
         )
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise DescriptorError("there is no such file", where=str(path), fix="check the path")
     with _users_code(path):
         members = _execute(path)

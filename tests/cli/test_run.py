@@ -1,0 +1,132 @@
+"""`vyre run`."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vyre_py as vy
+from tests.runtime import kernels
+
+X = np.arange(100, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def inputs(folder):
+    np.save("x.npy", X)
+    np.save("y.npy", X + 1)
+
+
+def saved(builder):
+    Path("k.json").write_text(builder.descriptor().to_json())
+    return "k.json"
+
+
+def test_a_vyre_kernel(vyre, device):
+    outcome = vyre("run", "add.json", "x.npy", "y.npy", "zeros:100", "--device", device)
+    assert outcome == (0, f"ran on {device}\nwrote out/out.npy\n", "")
+    assert_array_equal(np.load("out/out.npy"), 2 * X + 1)
+
+
+def test_the_interpreter_with_an_element_count(vyre):
+    line = "run add.json x.npy y.npy zeros:100 --device interpreter --element-count 7 -o a/b"
+    assert vyre(*line.split()).out == "ran on interpreter\nwrote a/b/out.npy\n"
+    assert_array_equal(np.load("a/b/out.npy"), (2 * X + 1) * (X < 7))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-2.5 x.npy y.npy 100 --grid 2",
+        "--grid 2,1,1 -2.5 x.npy y.npy 0x64",
+        "n=100 y=y.npy --grid 2 a=-25e-1 x.npy",
+    ],
+)
+def test_arguments_go_by_place_or_name_around_the_options(vyre, line):
+    assert vyre("run", "saxpy.json", *line.split()).status == 0
+    assert_array_equal(np.load("out/y.npy"), -2.5 * X + X + 1)
+    assert_array_equal(np.load("y.npy"), X + 1)
+
+
+def test_a_number_that_looks_like_an_option_never_changes_places(vyre):
+    source = saved(kernels.store_scalars(vy.f32, vy.f32))
+    status = vyre("run", source, "-1e3", "2", "--grid", "1").status
+    assert status == 2 or np.load("out/out0.npy") == -1000  # as Python's argparse decides
+
+
+def test_bf16_goes_in_and_out_as_untyped_items(vyre):
+    values = (X[:8] / 3).astype(ml_dtypes.bfloat16)
+    np.save("values.npy", values)
+    assert vyre("run", saved(kernels.copy()), "values.npy", "--grid", "1").status == 0
+    assert_array_equal(np.load("out/out.npy").view(ml_dtypes.bfloat16), values)
+
+
+@pytest.mark.parametrize("spoil", [np.asfortranarray, lambda array: array.astype(">f4")])
+def test_any_order_of_axes_or_bytes_and_the_shape_is_kept(vyre, spoil):
+    np.save("y.npy", spoil(X.reshape(4, 25)))
+    vyre("run", "saxpy.json", "2", "x.npy", "y.npy", "100", "--grid", "2")
+    assert_array_equal(np.load("out/y.npy"), 3 * X.reshape(4, 25), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("add.json x.npy y.npy", "parameter 'out' has no value. Fix: add out=FILE.npy or out=zeros:N"),
+        ("add.json x.npy y.npy zeros:1 x.npy", "every parameter already has a value"),
+        ("add.json x.npy y.npy otu=zeros:1", "did you mean 'out'"),
+        ("add.json x=x.npy x=y.npy", "no parameter is left that is called 'x'"),
+        ("add.json z=" + "n" * 300, "no parameter is left"),
+        ("add.json x.npy y.npy zeros:-1", "parameter 'out': cannot read"),
+        ("add.json x.npy y.npy zeros:" + "9" * 30, "parameter 'out': cannot read"),
+        ("add.json missing.npy y.npy zeros:1", "parameter 'x': cannot read 'missing.npy'"),
+        ("add.json add.json y.npy zeros:1", "parameter 'x': cannot read"),
+        ("add.json x.npy y.npy zeros:1 --grid 1,65536", "grid, axis y"),
+        ("add.json x.npy y.npy zeros:1 -o x.npy", "cannot write it"),
+        ("add.json x.npy y.npy zeros:1 -o " + "n" * 300, "cannot write it"),
+        ("saxpy.json 2 x.npy y.npy 1.5 --grid 1", "parameter 'n': cannot read '1.5'"),
+        ("saxpy.json 2 x.npy y.npy -1 --grid 1", "argument 3 ('n'): -1 does not fit"),
+        ("saxpy.json 2 x.npy y.npy 100", "no default grid"),
+        ("saxpy.json 2 x.npy y.npy 101 --grid 2", "out of bounds"),
+        ("saxpy.json 2 x.npy y.npy 100 --grid 2 -o .", "the result would replace an input"),
+    ],
+    ids=lambda text: text[:50],
+)
+def test_a_refused_run_writes_nothing(refusal, line, message):
+    assert message in refusal("run", *line.split())
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: np.save(path, X.astype(np.float64)),
+        lambda path: np.save(path, X.astype(object)),
+        lambda path: path.write_bytes(path.read_bytes()[:-1]),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"}", b" ", 1)),
+        lambda path: path.write_bytes(b""),
+    ],
+    ids=["float64", "pickle", "short", "torn header", "empty"],
+)
+def test_a_bad_file(refusal, spoil):
+    spoil(Path("x.npy"))
+    assert "'x'" in refusal("run", "add.json", "x.npy", "y.npy", "zeros:1")
+
+
+def test_a_trap_writes_nothing(refusal):
+    np.save("signs.npy", np.array([1, -1], np.int32))
+    assert "invocation 1: the kernel trapped" in refusal("run", saved(kernels.checked_double()), "signs.npy")
+
+
+def test_hostile_names_give_distinct_files_inside_the_folder(vyre, folder):
+    names = ["../up", "a/b", "a%2Fb", "..", "-rf", "NUL", "Y", "y", "a=b", "a\nb", "加法", "n" * 300, "n" * 301]
+    kernel = vy.KernelBuilder("../../kernel", block=1)
+    for at, name in enumerate(names):
+        kernel.buffer(name, vy.u32, 1)[0] = at
+    status, out, _ = vyre("run", saved(kernel))
+    paths = [Path(line.removeprefix("wrote ")) for line in out.splitlines()[1:]]
+    assert (status, out.isascii()) == (0, True)
+    assert [np.load(path)[0] for path in paths] == list(range(len(names)))
+    assert set(paths) == set(Path("out").iterdir())
+    assert len({path.name.lower() for path in paths}) == len(names)
+    assert not any(path.name.startswith((".", "-", "NUL")) for path in paths)

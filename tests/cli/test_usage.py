@@ -1,0 +1,86 @@
+"""The command as a whole, and `vyre targets`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import vyre_py as vy
+from tests.runtime.stand_in import StandIn
+from vyre_py.cli import sources
+from vyre_py.runtime import cuda
+from vyre_py.runtime.driver import Driver, NoGpu
+from vyre_py.targets import TARGETS
+
+
+def test_version(vyre):
+    assert vyre("--version") == (0, f"vyre_py {vy.__version__}\n", "")
+
+
+@pytest.mark.parametrize("command", ["emit", "verify", "run", "build", "targets"])
+def test_help(vyre, command):
+    assert command in vyre("--help").out
+    assert vyre(command, "--help").out.startswith(f"usage: vyre {command}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "compile add.json",
+        "emit",
+        "emit add.json add.json",
+        "emit add.json --target sm_81",
+        "emit add.json --stage nowhere",
+        "emit add.json -O2",
+        "run add.json --grid 1,x",
+        "run add.json --device hip",
+        "run add.json --gird 1",
+        "run add.json -g 1",
+        "targets sm_80",
+    ],
+)
+def test_bad_usage_exits_with_2(vyre, line):
+    status, out, err = vyre(*line.split())
+    assert (status, out, err[:6]) == (2, "", "usage:")
+
+
+def test_an_interrupt_is_quiet(vyre, monkeypatch):
+    def interrupt(source):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sources, "load_descriptor", interrupt)
+    assert vyre("emit", "add.json") == (130, "", "")
+
+
+def test_so_is_a_closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = os.environ | {"PYTHONPATH": str(Path(vy.__file__).parent.parent)}
+    with open(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "vyre_py.cli", "emit", "add.json"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=environment)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_targets_without_a_gpu(vyre, monkeypatch):
+    def get_driver():
+        raise NoGpu("there is no NVIDIA driver", fix="install one")
+
+    monkeypatch.setattr(cuda, "get_driver", get_driver)
+    status, out, _ = vyre("targets")
+    _, *rows, _, last = out.splitlines()
+    assert (status, last) == (0, "GPUs: none: there is no NVIDIA driver")
+    assert [row.split()[0] for row in rows] == list(TARGETS)
+    assert "cuda" not in out
+
+
+def test_targets_with_a_gpu(vyre, monkeypatch):
+    driver = Driver(StandIn())
+    driver.call("cuInit", 0)
+    monkeypatch.setattr(cuda, "get_driver", lambda: driver)
+    lines = vyre("targets").out.splitlines()
+    assert [line.split()[0] for line in lines if "sim, cuda" in line] == ["sm_70", "sm_75", "sm_80"]
+    assert lines[-1] == "GPUs: Stand-in 0 (sm_80)"
