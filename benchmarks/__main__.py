@@ -5,9 +5,9 @@ from benchmarks import accuracy, gemm, gpu, simulator
 from tests.shared_data import SHARED
 
 REPORTS = {
+    "simulator": simulator.report,  # first, because a child process starts with its parent's peak memory
     "gemm": partial(gemm.report, SHARED),
     "gpu": partial(gpu.report, SHARED),
-    "simulator": simulator.report,
     "accuracy": accuracy.report,
 }
 

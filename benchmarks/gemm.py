@@ -36,7 +36,7 @@ def cuda_twin(shared):
         return "NVRTC (no nvcc)", compile_cuda(source.read_text(), options=["-DK_gemm"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "gemm.ptx"
-        subprocess.run(["nvcc", "-O3", "-arch=sm_80", "-DK_gemm", "-ptx", source, "-o", path], check=True)
+        subprocess.run(["nvcc", "-O3", "-w", "-arch=sm_80", "-DK_gemm", "-ptx", source, "-o", path], check=True)
         return "nvcc", path.read_text()
 
 
@@ -55,6 +55,5 @@ def report(shared):
     print(f"  {'':20}instructions  registers  spills  hot loop  per MMA  over {twin}")
     for name, each in figures.items():
         ratio = each["loop"] / figures[twin]["loop"]
-        print(
-            f"  {name:20}{each['total']:12}{each['regs']:11}{each['spill']:8}{each['loop']:10}{each['ratio']:9.2f}{ratio:7.2f}"
-        )
+        counts = f"{each['total']:12}{each['regs']:11}{each['spill']:8}{each['loop']:10}"
+        print(f"  {name:20}{counts}{each['ratio']:9.2f}{ratio:7.2f}")

@@ -52,6 +52,5 @@ def report(shared, size=8192, repeats=20):
         kernels[twin] = vy.load(text), {"block": 128, "shared_bytes": 49152}
     seconds = measure(gpu, kernels, size, repeats)
     for name, each in seconds.items():
-        print(
-            f"  {gpu.name}  {name:16}{2 * size**3 / each / 1e12:8.1f} TFLOP/s{each / seconds['vyre_py']:7.2f} times our time"
-        )
+        rate, ratio = 2 * size**3 / each / 1e12, each / seconds["vyre_py"]
+        print(f"  {gpu.name}  {name:16}{rate:8.1f} TFLOP/s{ratio:7.2f} times our time")

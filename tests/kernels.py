@@ -10,7 +10,10 @@ DTYPES = {
     np.dtype(numpy_type): getattr(vy, name)
     for name, numpy_type in {
         **{f"{kind}{8 * size}": f"{kind}{size}" for kind in "ui" for size in (1, 2, 4, 8)},
-        "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+        "f32": np.float32,
+        "f64": np.float64,
     }.items()
 }
 

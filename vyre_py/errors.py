@@ -80,7 +80,7 @@ class _InvalidDescriptor(EmitError):
 
 
 class _PtxConstructionFailed(EmitError):
-    """The emitter was given options that it cannot honour."""
+    """Never raised. Code ported from Rust may name it."""
 
 
 class AssemblyError(VyreError):

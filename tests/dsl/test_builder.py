@@ -9,6 +9,8 @@ import vyre_py as vy
 from tests.kernels import LAUNCHERS, elementwise
 
 launchers = pytest.mark.parametrize("launch", LAUNCHERS.values(), ids=LAUNCHERS)
+OPERATORS = ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor", "lshift", "rshift"]
+OPERATORS += ["lt", "le", "gt", "ge", "eq", "ne"]
 INTEGER_TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"]
 
 
@@ -19,7 +21,7 @@ def edge_pairs(dtype):
 
 
 @pytest.mark.parametrize("dtype", INTEGER_TYPES)
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"])
+@pytest.mark.parametrize("name", OPERATORS)
 def test_integer_operators_are_pythons_wrapped(name, dtype):
     function, (x, y) = getattr(operator, name), edge_pairs(dtype)
     keep = y != 0 if name in ("floordiv", "mod") else (y >= 0) & (y < 100) if "shift" in name else y == y

@@ -14,7 +14,7 @@ from vyre_py.descriptor.value_types import element_size
 REFUSED_THOUGH_RUST_ASSEMBLES = {
     "store_to_readonly": "a ReadOnly buffer is read through the non-coherent cache, which a store would break",
     "scope_parent_reads_if_child": "the id has no value on the path that skips the branch",
-    "scope_else_reads_then": "the id has no value in the else arm; Rust's verify rejects it, but its emitter never asks",
+    "scope_else_reads_then": "the id has no value in the else arm; Rust's verify rejects it",
     "verify_child_index": "the body does not exist; Rust's verify rejects it, and its emitter skips the op",
     "verify_duplicate_result": "one body defines an id twice; Rust's verify rejects it",
     "verify_duplicate_slot": "a slot names two bindings; Rust's verify rejects it",

@@ -91,8 +91,13 @@ def cos(x: Expr) -> Expr:
 
 def tan(x: Expr) -> Expr:
     quadrant, rest = _reduce(abs(x))
-    slope = odd_polynomial("tan", rest)
-    return _odd_in(x, (quadrant & 1).equals(0).select(slope, -1 / slope))
+    square = rest * rest
+    excess = polynomial("tan", square) * square
+    slope = excess.fma(rest, rest)
+    # One Newton step takes back what the slope and its reciprocal each lost in rounding.
+    lost, inverse = excess.fma(rest, rest - slope), -1 / slope
+    inverse = inverse.fma(inverse.fma(lost, inverse.fma(slope, 1)), inverse)
+    return _odd_in(x, (quadrant & 1).equals(0).select(slope, inverse))
 
 
 def _from_half_pi(angle: Expr, factor: float, halves: int = 1) -> Expr:
