@@ -4,6 +4,7 @@ import itertools
 import random
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -38,6 +39,16 @@ def test_constants_fold_and_dead_code_goes():
     out[0] = total.value
     kernel = run_everywhere(k, np.zeros(100, np.float32))
     assert set(kernel.stats.by_opcode) == {"ld.param.u64", "cvta.to.global.u64", "mov.f32", "st.global.f32", "ret"}
+
+
+def test_a_factor_found_to_be_one_in_a_late_pass_still_flushes():
+    k = vy.KernelBuilder("late", block=1)
+    x, narrow, choice = k.buffer("x", vy.f32), k.buffer("narrow", vy.bf16), k.var(vy.u32(1))
+    narrow[0] = vy.bf16(x[0] * k.unary(vy.UnOp.Exp, vy.f32(0)))
+    with k.if_(x[1] > 0):
+        choice.value = 7
+    x[0] *= k.select(choice.value == 3, vy.f32(2), 1)
+    run_everywhere(k, np.array([1e-39, 1], np.float32), np.ones(1, ml_dtypes.bfloat16))
 
 
 def test_common_subexpressions_merge_but_changing_memory_is_read_again():

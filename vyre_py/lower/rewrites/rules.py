@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from ...descriptor.literals import bits_float
 from .. import opcodes as k
 from ..analyses.floats import may_be_nan, may_be_subnormal
-from ..ir import BOOL, FALSE, TRUE, Opcode, Value
+from ..ir import BOOL, F32, FALSE, TRUE, Opcode, Value
 
 if TYPE_CHECKING:
     from .simplify import Simplifier
@@ -187,8 +187,10 @@ def select(b: Simplifier, code: Opcode, condition: Value, x: Value, y: Value) ->
 
 @rule(k.FMUL, k.FADD, k.FSUB)
 def float_identity(b: Simplifier, code: Opcode, x: Value, y: Value) -> Value | None:
-    """Dropping the op drops its flush too, which is sound: whatever observes the value flushes it."""
-    return x if y is b.number(y.type, {k.FMUL: 1.0, k.FADD: -0.0, k.FSUB: 0.0}[code]) else None
+    """The op's flush stays, because an earlier pass may have dropped a later one on the strength of it."""
+    if y is not b.number(y.type, {k.FMUL: 1.0, k.FADD: -0.0, k.FSUB: 0.0}[code]):
+        return None
+    return b(k.FLUSH, x) if x.type is F32 and b.function.flushes else x
 
 
 @rule(k.FDIV)
