@@ -1,7 +1,7 @@
 import argparse
 from functools import partial
 
-from benchmarks import accuracy, gemm, gpu, simulator
+from benchmarks import accuracy, gemm, golden, gpu, simulator
 from tests.shared_data import SHARED
 
 REPORTS = {
@@ -9,6 +9,7 @@ REPORTS = {
     "gemm": partial(gemm.report, SHARED),
     "gpu": partial(gpu.report, SHARED),
     "accuracy": accuracy.report,
+    "golden": golden.report,
 }
 
 if __name__ == "__main__":

@@ -16,14 +16,14 @@ _EXPORTS = {
     ),
     "dsl": "KernelBuilder bf16 boolean f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     "errors": (
-        "AssemblyError BuildError DescriptorError DeviceError EmitError LaunchError SimulationError TargetError "
-        "TrapError VyreError"
+        "AssemblyError BuildError DescriptorError DeviceError EmitError GoldenError LaunchError SimulationError "
+        "TargetError TrapError VyreError"
     ),
     "runtime": "Kernel compile interpret load",
     "targets": "ComputeCapability",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_MODULES = ("emit_ptx", "lower")
+_MODULES = ("emit_ptx", "golden", "lower")
 
 __all__ = [*_HOMES, *_MODULES]
 

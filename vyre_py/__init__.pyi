@@ -1,5 +1,5 @@
 # What `__init__.py` resolves lazily, for type checkers and editors.
-from . import emit_ptx as emit_ptx, lower as lower
+from . import emit_ptx as emit_ptx, golden as golden, lower as lower
 from .descriptor import (
     AtomicOp as AtomicOp,
     BindingLayout as BindingLayout,
@@ -51,6 +51,7 @@ from .errors import (
     DescriptorError as DescriptorError,
     DeviceError as DeviceError,
     EmitError as EmitError,
+    GoldenError as GoldenError,
     LaunchError as LaunchError,
     SimulationError as SimulationError,
     TargetError as TargetError,

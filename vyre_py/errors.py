@@ -95,6 +95,10 @@ class DeviceError(VyreError):
     """The driver or an NVIDIA library is missing, or reported a failure."""
 
 
+class GoldenError(VyreError):
+    """Goldens cannot be checked: their names clash, or a file or a kernel cannot be read."""
+
+
 class TrapError(VyreError):
     """An invocation reached a `Trap`."""
 

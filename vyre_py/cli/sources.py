@@ -7,12 +7,13 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..descriptor import KernelDescriptor
-from ..errors import DescriptorError, VyreError, suggest
+from ..errors import DescriptorError, GoldenError, VyreError, suggest
+from ..runtime.kernel import build_descriptor
 
 HELP = "file.json, - for standard input, or file.py:name"
 
@@ -33,14 +34,40 @@ def source_name(source: str) -> str:
 
 
 def load_descriptor(source: str) -> KernelDescriptor:
-    found = load_object(source)
+    return _checked(_load(source), source)
+
+
+def load_named(sources: Sequence[str]) -> dict[str, KernelDescriptor]:
+    """Kernels by name. Here a source may also be a folder of JSON files, or name a dict of kernels."""
+    kernels: dict[str, KernelDescriptor] = {}
+    homes: dict[str, str] = {}
+    for source in (each for given in sources for each in _expand(given)):
+        found = _load(source)
+        for name, kernel in (found if isinstance(found, dict) else {source_name(source): found}).items():
+            if name in homes:
+                problem = f"{homes[name]} and {source} clash: each has a kernel named {name!r}"
+                raise GoldenError(problem, fix="rename one, or give them separate golden folders")
+            kernels[name], homes[name] = _checked(kernel, f"{source}, {name!r}"), source
+    return kernels
+
+
+def _expand(source: str) -> list[str]:
+    if not os.path.isdir(source):
+        return [source]
+    files = sorted(str(path) for path in Path(source).glob("[!.]*.json") if not path.name.endswith(".abi.json"))
+    if not files:
+        raise DescriptorError("the folder has no .json files", where=source, fix="name one that holds descriptors")
+    return files
+
+
+def _checked(found: object, source: str) -> KernelDescriptor:
     if not isinstance(found, KernelDescriptor):
         fix = "name a KernelDescriptor, a KernelBuilder, or a function with no arguments that returns one"
         raise DescriptorError(f"it is a {type(found).__name__}, not a kernel", where=source, fix=fix)
     return found
 
 
-def load_object(source: str) -> Any:
+def _load(source: str) -> Any:
     path, name = split_source(source)
     if name is None:
         return (
@@ -53,10 +80,8 @@ def load_object(source: str) -> Any:
         if name not in members:
             public = [each for each in members if not each.startswith("_")]
             raise DescriptorError(f"it defines no {name!r}", where=str(path), fix=suggest(name, public))
-        found = members[name]
-        if callable(found) and not hasattr(found, "descriptor"):
-            found = found()
-        return found.descriptor() if hasattr(found, "descriptor") else found
+        found = build_descriptor(members[name])
+        return {key: build_descriptor(each) for key, each in found.items()} if isinstance(found, Mapping) else found
 
 
 def _execute(path: Path) -> dict[str, Any]:

@@ -39,6 +39,11 @@ def descriptor_of(source: KernelDescriptor | HasDescriptor) -> KernelDescriptor:
     return make() if callable(make) else source  # type: ignore[return-value]
 
 
+def build_descriptor(source: Any) -> Any:
+    """As `descriptor_of`, but the source may also be a function that makes it."""
+    return descriptor_of(source() if callable(source) and not hasattr(source, "descriptor") else source)
+
+
 class Kernel:
     """A compiled kernel. Make one with `compile`."""
 

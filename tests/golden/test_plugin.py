@@ -1,0 +1,120 @@
+"""The fixture in a project of its own, where pytest finds it through the entry point."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.golden.project import KERNELS, edit, snapshot
+
+TESTS = """
+import pytest
+from kernels import scale
+
+@pytest.mark.parametrize("factor", [3, 5])
+def test_scale(vyre_golden, factor):
+    vyre_golden(scale(factor), ["sm_80", "sm_90"])
+
+class TestNamed:
+    def test_two(self, vyre_golden):
+        vyre_golden(scale(9))
+        vyre_golden(scale(11), name="eleven")
+"""
+UPDATE, PRUNE = "--vyre-golden-update", "--vyre-golden-prune"
+both_ways = pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "test_kernels.py").write_text(TESTS)
+    return tmp_path
+
+
+def run(project, *options):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", *options]
+    done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def goldens(project):
+    return sorted(name.removeprefix("test_kernels/") for name in snapshot(project / "goldens"))
+
+
+@both_ways
+def test_missing_update_pass_change_orphan(project, workers):
+    status, printed = run(project, *workers)
+    assert (status, "missing: " in printed, "3 failed" in printed, goldens(project)) == (1, True, True, [])
+
+    status, printed = run(project, *workers, UPDATE)
+    scaled = [f"test_scale[{factor}].sm_{sm}.ptx" for factor in (3, 5) for sm in (80, 90)]
+    assert (status, "6 created" in printed) == (0, True)
+    assert goldens(project) == ["TestNamed.test_two.sm_80.ptx", "eleven.sm_80.ptx", *scaled]
+    assert run(project, *workers)[0] == 0
+
+    edit(project / "test_kernels.py", "scale(11)", "scale(101)")
+    edit(project / "test_kernels.py", "[3, 5]", "[3]")
+    status, printed = run(project, *workers)
+    assert (status, ", 101;" in printed, "1 failed" in printed, "orphaned" in printed) == (1, True, True, False)
+
+    status, printed = run(project, *workers, UPDATE)
+    assert (status, "1 updated" in printed, len(goldens(project))) == (0, True, 6)
+    status, printed = run(project, *workers)
+    assert (status, "2 orphaned" in printed, "2 passed" in printed) == (1, True, True)
+    status, printed = run(project, *workers, UPDATE, PRUNE)
+    assert (status, "2 removed" in printed, len(goldens(project))) == (0, True, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "addition"),
+    [
+        (["-k", "scale"], ""),
+        (["test_kernels.py::test_scale"], ""),
+        (["-n2"], "\nTestNamed = pytest.mark.skip(TestNamed)\n"),
+        ([], "\ndel TestNamed\ndef test_other():\n    assert False\n"),
+        ([], "\ndel TestNamed\ndef test_other():\n    raise KeyboardInterrupt\n"),
+    ],
+    ids=["keyword", "node", "skip", "failure", "interrupt"],
+)
+def test_nothing_is_pruned_after_a_filtered_or_failed_run(project, options, addition):
+    run(project, UPDATE)
+    before = snapshot(project / "goldens")
+    (project / "test_kernels.py").write_text(TESTS + addition)
+    assert "orphan" not in run(project, UPDATE, PRUNE, *options)[1]
+    assert snapshot(project / "goldens") == before
+    assert len(before) == 6
+
+
+def test_a_deleted_modules_goldens_are_orphans_but_an_unrun_modules_are_not(project):
+    (project / "test_more.py").write_text(TESTS)
+    run(project, UPDATE)
+    assert run(project, "test_kernels.py")[0] == 0
+    (project / "test_more.py").unlink()
+    assert "6 orphaned" in run(project)[1]
+
+
+def test_a_test_that_fails_later_blesses_nothing(project):
+    (project / "test_kernels.py").write_text(TESTS + "        assert 1 + 1 == 3\n")
+    assert run(project, UPDATE)[0] == 1
+    assert [name for name in goldens(project) if not name.startswith("test_scale")] == []
+    assert len(goldens(project)) == 4
+
+
+@both_ways
+def test_a_clash_is_an_error(project, workers):
+    edit(project / "test_kernels.py", '"sm_90"])', '"sm_90"], name="same" if factor == 3 else "SAME")')
+    status, printed = run(project, UPDATE, *workers)
+    assert (status, "clash" in printed) == (1, True)
+    assert not {"same.sm_80.ptx", "SAME.sm_80.ptx"} <= set(goldens(project))
+
+
+def test_other_projects_pay_for_no_imports(tmp_path):
+    (tmp_path / "test_plain.py").write_text(
+        "import sys\n"
+        "def test_imports():\n"
+        "    loaded = {name for name in sys.modules if name.startswith(('vyre_py', 'pydantic', 'numpy', 'rich'))}\n"
+        "    assert loaded == {'vyre_py', 'vyre_py.pytest_plugin', 'vyre_py.pytest_plugin.ledger'}\n"
+    )
+    assert run(tmp_path)[0] == 0

@@ -1,0 +1,90 @@
+"""The text that each golden should hold, compiled in several processes when that pays."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from typing import NamedTuple
+
+from ..descriptor import KernelDescriptor
+from ..descriptor.verifier import resolve
+from ..emit_ptx.names import as_comment
+from ..emit_ptx.pipeline import compile_descriptor
+from ..errors import EmitError, GoldenError, VyreError
+from ..lower.passes import make_options
+from ..targets import find_target
+
+_REFUSED = "// Refused: "
+#: Compiling this many ops takes about as long as starting a process.
+_OPS_WORTH_A_PROCESS = 3000
+#: Each kernel costs about this many ops besides its own.
+_OPS_OF_OVERHEAD = 10
+
+
+class Settings(NamedTuple):
+    targets: tuple[str, ...]
+    optimize: bool = True
+    ulp_budget: int | None = None
+
+
+def is_refusal(text: str) -> bool:
+    return text.startswith(_REFUSED)
+
+
+def texts_for(settings: Settings, descriptor: KernelDescriptor) -> list[str] | VyreError:
+    """One for each target. A kernel that no target could compile is a failure, never a refusal."""
+    try:
+        return [_text(descriptor, target, settings) for target in settings.targets]
+    except VyreError as error:
+        return error
+
+
+def _text(descriptor: KernelDescriptor, target: str, settings: Settings) -> str:
+    try:
+        return compile_descriptor(descriptor, make_options(target, settings.optimize, settings.ulp_budget)).text
+    except EmitError as refusal:
+        resolve(descriptor)
+        # The place is left out, because any edit to the kernel would move it. An empty module still assembles.
+        major, minor = find_target(target).isa_version
+        reason = as_comment(f"{type(refusal).__name__}: {refusal.problem}")
+        return f"{_REFUSED}{reason}\n.version {major}.{minor}\n.target {target}\n.address_size 64\n"
+
+
+def compile_all(
+    descriptors: Sequence[KernelDescriptor], settings: Settings, jobs: int | None
+) -> Iterator[list[str] | VyreError]:
+    """In order. With no `jobs`, it takes as many processes as there are cores and the work is worth."""
+    if jobs is None:
+        work = sum(each.total_ops() + _OPS_OF_OVERHEAD for each in descriptors) * len(settings.targets)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        jobs = min(cores, work // _OPS_WORTH_A_PROCESS)
+    jobs, compile_one = min(jobs, len(descriptors)), partial(texts_for, settings)
+    if jobs <= 1:
+        yield from map(compile_one, descriptors)
+        return
+    pool = ProcessPoolExecutor(jobs, initializer=_serve_the_parent)
+    try:
+        yield from pool.map(compile_one, descriptors)
+    except BrokenProcessPool:
+        raise GoldenError("a compiling process died", fix="run with one job, to see why") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _serve_the_parent() -> None:
+    """Ctrl-C is the parent's to handle, and a parent that is killed must leave no process behind."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def follow() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()

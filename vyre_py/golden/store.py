@@ -1,0 +1,77 @@
+"""Goldens on disk: their names, the line that marks them as ours, and which ones nothing claims."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from ..errors import GoldenError
+from ..files import as_file_stem
+
+#: Every golden's first line. Only a file that has it is ever called an orphan, or removed.
+MARK = "// A vyre_py golden file. Update it rather than edit it."
+_EXTENSION = "ptx"
+
+
+def path_of(folder: Path, name: str, target: str) -> Path:
+    return folder / f"{as_file_stem(name)}.{target}.{_EXTENSION}"
+
+
+def contents_of(text: str) -> bytes:
+    return f"{MARK}\n{text}".encode()
+
+
+def normalized(text: str) -> str:
+    """Without the mark, and without what editors and version control do to line ends."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").removeprefix(MARK + "\n")
+    return text if text.endswith("\n") or not text else text + "\n"
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise GoldenError(f"cannot read it: {error.strerror}", where=str(path), fix="check the path") from None
+    return data.decode(
+        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
+    )
+
+
+def listing(folder: Path) -> list[Path]:
+    """Spelt as they are on disk, which asking for a name does not tell where case is ignored."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise GoldenError(f"cannot list it: {error.strerror}", where=str(folder), fix="name a folder") from None
+
+
+def check_clashes(claims: Iterable[tuple[Path, str]], existing: Iterable[Path] = ()) -> None:
+    """Each claim is a path and who wants it. Case counts as no difference, as on macOS and Windows."""
+    claimed: dict[str, tuple[Path, str]] = {}
+    for path, claimant in claims:
+        if earlier := claimed.get(str(path).lower()):
+            problem = f"{earlier[1]} and {claimant} clash: they would share this golden"
+            raise GoldenError(problem, where=str(path), fix="give them names that differ by more than case")
+        claimed[str(path).lower()] = path, claimant
+    for path in existing:
+        wanted, claimant = claimed.get(str(path).lower(), (path, ""))
+        if wanted.name != path.name:
+            problem = f"it clashes with {wanted.name}, the golden of {claimant}: they differ only by case"
+            raise GoldenError(problem, where=str(path), fix="rename or delete this file")
+
+
+def find_orphans(folder: Path, targets: Iterable[str], claimed: Collection[Path]) -> list[Path]:
+    endings = tuple(f".{target}.{_EXTENSION}" for target in targets)
+    unclaimed = (path for path in listing(folder) if path.name.endswith(endings) and path not in claimed)
+    return [path for path in unclaimed if path.is_file() and read_text(path).startswith(MARK)]
+
+
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise GoldenError(f"cannot remove it: {error.strerror}", where=str(path), fix="check its permissions") from None
