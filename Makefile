@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test sweep lint gpu bench
+.PHONY: demo test sweep lint gpu bench fixtures
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/gemm.py
@@ -24,6 +24,11 @@ gpu: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
+
+fixtures: $(VENV)/.dev
+	$(BIN)/python -m fixtures
+	$(BIN)/vyre golden update fixtures --target sm_80 --target sm_90 --dir fixtures/golden --prune
+	$(BIN)/pytest -q tests/test_fixtures.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
