@@ -1,4 +1,6 @@
+import contextlib
 import operator
+import re
 import sys
 
 import ml_dtypes
@@ -119,6 +121,14 @@ def test_scalars_vectors_and_disabled_copies(launch):
     assert result.tolist() == [0.5 - v for v in range(16)] + [0.5] * 16
 
 
+def test_a_store_takes_all_of_a_generator():
+    k = vy.KernelBuilder("lazy", block=1)
+    k.buffer("out", vy.u32).store(0, (k.local_id() + n for n in (5, 6)))
+    out = np.zeros(2, np.uint32)
+    vy.interpret(k, out, grid=1)
+    assert out.tolist() == [5, 6]
+
+
 def test_a_plain_kernel_uses_only_rusts_ops():
     k = vy.KernelBuilder("plain", block=64)
     x, i = k.buffer("x", vy.f32), k.global_id()
@@ -151,11 +161,37 @@ def test_a_value_as_a_python_bool_names_both_lines():
     assert str(caught.value).startswith(f"{used}: the value made at {made} is used as a Python bool")
 
 
+def test_a_block_with_no_with_names_its_line():
+    k = vy.KernelBuilder("forgotten", block=1)
+    _, made = k.if_(k.local_id() < 3), this_line()
+    with pytest.raises(vy.BuildError, match=f"the block made at {re.escape(made)} was never entered"):
+        k.descriptor()
+
+
+@pytest.mark.parametrize("depth", [129, 130])
+def test_nesting_too_deeply_is_a_build_error(depth):
+    def build():
+        k = vy.KernelBuilder("deep", block=1)
+        with contextlib.ExitStack() as blocks:
+            for _ in range(depth):
+                blocks.enter_context(k.loop(1))
+        k.descriptor()
+
+    with pytest.raises(vy.BuildError, match="more than 128 deep"):
+        build()
+
+
 def else_after_something_else(k, x, i):
     with k.if_(i == 0):
         pass
     k.barrier()
     with k.else_():
+        pass
+
+
+def block_entered_twice(k, x, i):
+    block = k.if_(i == 0)
+    with block, block:
         pass
 
 
@@ -193,6 +229,23 @@ def descriptor_inside_a_block(k, x, i):
         (lambda k, x, i: k.unary(vy.UnOp.Exp, i), "not a float"),
         (lambda k, x, i: i + vy.KernelBuilder("other", block=1).local_id(), "another kernel"),
         (lambda k, x, i: vy.KernelBuilder("empty", block=0), "no invocations"),
+        (lambda k, x, i: vy.KernelBuilder("shapeless", block=()), "workgroup_size"),
+        (lambda k, x, i: k.buffer("y", vy.f32, access=["read"]), "not an access"),
+        (lambda k, x, i: 2**i, "no such operator"),
+        (lambda k, x, i: round(x[i]), "no such operator"),
+        (lambda k, x, i: setattr(i, "value", 1), "not a variable"),
+        (lambda k, x, i: -k.var(i), "variable.value"),
+        (lambda k, x, i: k.var(i) // 2, "variable.value"),
+        (lambda k, x, i: vy.u32(1) + 2, "compute in Python"),
+        (lambda k, x, i: x * 2, "buffer[index]"),
+        (lambda k, x, i: len(x), "buffer.length"),
+        (lambda k, x, i: list(x), "buffer[index]"),
+        (lambda k, x, i: x.store(i, x[i]), "give a list"),
+        (lambda k, x, i: k.mma(i, i, i), "give a list"),
+        (lambda k, x, i: k.buffer("y", vy.u32).atomic(vy.AtomicOp.Add, i, None), "got a NoneType"),
+        (lambda k, x, i: list(k.loop(3)), "with builder.loop"),
+        (lambda k, x, i: bool(k.if_(i == 0)), "with builder.if_"),
+        (block_entered_twice, "entered before"),
         (else_after_something_else, "does not follow"),
         (descriptor_inside_a_block, "still open"),
     ],

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Profile
 from ..descriptor.type_rules import COMPARING_ATOMICS
 from .dtypes import Constant, DType, bf16, checked_dtype, f16, u32, u64
-from .lines import at_user_line, misuse
+from .lines import at_user_line, misuse, refusing_other_operators
 from .recorder import Id, Recorder
-from .values import Operand, Value, alike, as_value, id_in, wrap
+from .values import Operand, Value, alike, as_value, id_in, listed, wrap
 
 
+@refusing_other_operators
 class Buffer:
-    __iter__ = None  # Python would otherwise iterate by indexing, for ever
-
     def __init__(self, recorder: Recorder, binding: BindingSlot, type: DType) -> None:
         self._recorder, self._binding = recorder, binding
         self.type = type
 
     def __repr__(self) -> str:
         return f"<buffer {self._binding.name!r} of {self.type}>"
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise misuse(f"buffer {self._binding.name!r} is used as a whole", "use `buffer[index]` or `buffer.length`")
+
+    __iter__ = _refuse  # Python would otherwise iterate by indexing, for ever
 
     @property
     def length(self) -> Value:
@@ -51,6 +58,7 @@ class Buffer:
     @at_user_line
     def store(self, index: Operand, values: Sequence[Operand]) -> None:
         """The inverse of `load`. Values of another type are stored as their bits."""
+        values = listed(values)
         if any(isinstance(value, Value | Constant) for value in values):
             stored = alike(self._recorder, *values)
         else:
@@ -79,7 +87,8 @@ class Buffer:
         kind = KernelOpKind.Atomic(op, ordering)
         if (expected is None) == (op in COMPARING_ATOMICS):
             raise misuse("`expected` goes with the compare-exchanges, and only with them", "add or remove it")
-        operands = [as_value(self._recorder, each, self.type) for each in (expected, value) if each is not None]
+        given = (value,) if expected is None else (expected, value)
+        operands = [as_value(self._recorder, each, self.type) for each in given]
         (old,) = self._recorder.op(kind, *self._at(index), *(id_in(self._recorder, each) for each in operands))
         return wrap(self._recorder, old, self.type)
 

@@ -33,8 +33,8 @@ from ..errors import suggest
 from .buffers import Buffer, located
 from .dtypes import DType, boolean, checked_dtype, f32, u32, u64
 from .lines import at_user_line, misuse
-from .recorder import Id, Recorder
-from .values import Operand, Value, Variable, alike, apply, as_value, id_in, select, wrap
+from .recorder import Block, Id, Recorder
+from .values import Operand, Value, Variable, alike, apply, as_value, id_in, listed, select, wrap
 
 _VISIBILITIES = {
     "read": BindingVisibility.ReadOnly,
@@ -52,11 +52,12 @@ class KernelBuilder:
     ) -> None:
         sizes = list(block) if isinstance(block, Sequence) else [block]
         options: dict[str, Any] = {"profile": profile, "subgroup_size": subgroup_size}
-        dispatch = Dispatch(tuple(sizes + [1] * (3 - len(sizes))))  # type: ignore[arg-type]
+        dispatch = Dispatch(tuple(sizes + [1] * (3 - max(len(sizes), 1))))  # type: ignore[arg-type]
         self._header = self._checked(KernelDescriptor(name, BindingLayout(), dispatch, KernelBody(), **options))
         self._recorder = Recorder(self._header.profile, subgroup_size)
         self._host_slots, self._shared_slots = itertools.count(), itertools.count(WORKGROUP_SLOT_BASE)
 
+    @at_user_line
     def descriptor(self) -> KernelDescriptor:
         return replace(self._header, body=self._recorder.root())
 
@@ -79,7 +80,7 @@ class KernelBuilder:
         noalias: bool = False,
         strided: bool = False,
     ) -> Buffer:
-        if access not in _VISIBILITIES:
+        if not isinstance(access, str) or access not in _VISIBILITIES:
             raise misuse(f"{access!r} is not an access", suggest(str(access), _VISIBILITIES))
         promises = {"align": align, "noalias": noalias, "strided": strided}
         binding = self._declare(name, type, length, MemoryClass.Global, _VISIBILITIES[access], **promises)
@@ -186,6 +187,7 @@ class KernelBuilder:
         element: MatrixMmaElement = MatrixMmaElement.F16,
     ) -> list[Value]:
         """`a @ b + c` on M16N8K16 fragments: four words of A, two of B and four f32 sums in each lane."""
+        a, b, c = listed(a), listed(b), listed(c)
         if (len(a), len(b), len(c)) != (4, 2, 4):
             raise misuse(f"the fragments have {len(a)}, {len(b)} and {len(c)} values", "give 4, 2 and 4")
         layouts = MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor
@@ -225,10 +227,14 @@ class KernelBuilder:
     # Control flow.
 
     def if_(self, condition: Operand) -> AbstractContextManager[None]:
-        return self._recorder.child(KernelOpKind.StructuredIfThen, [self._id(condition, boolean).number])
+        operands = [self._id(condition, boolean).number]
+        return Block(self._recorder, self._recorder.child(KernelOpKind.StructuredIfThen, operands))
+
+    def else_(self) -> AbstractContextManager[None]:
+        return Block(self._recorder, self._else())
 
     @contextmanager
-    def else_(self) -> Iterator[None]:
+    def _else(self) -> Iterator[None]:
         ops = self._recorder.ops
         if not ops or ops[-1].kind is not KernelOpKind.StructuredIfThen:
             raise misuse("this `else_` does not follow an `if_`", "put it straight after the `if_` block")
@@ -236,9 +242,12 @@ class KernelBuilder:
             yield
         del ops[-2]
 
-    @contextmanager
-    def loop(self, start: Operand, stop: Operand | None = None) -> Iterator[Value]:
+    def loop(self, start: Operand, stop: Operand | None = None) -> AbstractContextManager[Value]:
         """`with builder.loop(stop) as i`, or `loop(start, stop)`: a run-time loop over a u32 range."""
+        return Block(self._recorder, self._loop(start, stop))
+
+    @contextmanager
+    def _loop(self, start: Operand, stop: Operand | None) -> Iterator[Value]:
         bounds = [self._id(bound, u32).number for bound in ((0, start) if stop is None else (start, stop))]
         name = self._recorder.fresh_name("i")
         with self._recorder.child(KernelOpKind.StructuredForLoop(name), bounds):
@@ -247,7 +256,7 @@ class KernelBuilder:
     @at_user_line
     def region(self, name: str) -> AbstractContextManager[None]:
         """Names a stretch of the kernel, as a comment in the assembly. Its values stay usable after it."""
-        return self._recorder.child(KernelOpKind.Region(name), [], always_runs=True)
+        return Block(self._recorder, self._recorder.child(KernelOpKind.Region(name), [], always_runs=True))
 
     def return_(self) -> None:
         self._recorder.op(KernelOpKind.Return)

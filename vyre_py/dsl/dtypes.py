@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, overload
 from ..descriptor import DataType
 from ..descriptor.literals import bits_float, float_bits
 from ..descriptor.value_types import BOOL, STORAGE, Family, ValueType
-from .lines import misuse
+from .lines import misuse, refusing_other_operators
 
 if TYPE_CHECKING:
     from .values import Value
@@ -43,12 +43,23 @@ class DType:
         return constant(value.number if isinstance(value, Constant) else value, self)
 
 
+@refusing_other_operators
 @dataclass(frozen=True, slots=True)
 class Constant:
     """A number with a type, which belongs to no kernel yet."""
 
     number: float
     type: DType
+
+    def __bool__(self) -> bool:
+        return bool(self.number)
+
+    def _refuse(self, *others: object) -> object:
+        from .values import Value
+
+        if others and isinstance(others[0], Value):
+            return NotImplemented
+        raise misuse("a constant has operators only beside a value", f"compute in Python, as in vy.{self.type}(1 + 2)")
 
 
 boolean = DType("boolean", DataType.Bool)

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from ..errors import BuildError, DescriptorError
 
@@ -14,6 +14,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NOT_THE_USER = (f"{__package__}.", "contextlib")
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow")
+_OPERATORS = (
+    *(side + name for name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift") for side in ("", "r")),
+    *("lt", "le", "gt", "ge", "neg", "pos", "abs", "invert", "round", "len", "getitem", "setitem", "delitem"),
+)
 
 
 def user_line() -> str:
@@ -25,6 +30,15 @@ def user_line() -> str:
 
 def misuse(problem: str, fix: str) -> BuildError:
     return BuildError(problem, fix=fix, where=user_line())
+
+
+def refusing_other_operators(cls: type[T]) -> type[T]:
+    """The operators that a class does not define go to its `_refuse`, which can say more than Python would."""
+    refuse: Any = vars(cls)["_refuse"]
+    for name in _OPERATORS:
+        if f"__{name}__" not in vars(cls):
+            setattr(cls, f"__{name}__", refuse)
+    return cls
 
 
 def at_user_line(method: Callable[P, T]) -> Callable[P, T]:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ..descriptor import BindingSlot, BindingVisibility, KernelBody, KernelOp, KernelOpKind, LiteralValue, Profile
 from ..descriptor.op_table import READ, UPDATED, WRITTEN, op_name, spec_of
 from ..descriptor.type_rules import RuleError, Site
 from ..descriptor.value_types import LITERAL_TYPES, ValueType
-from .lines import misuse, user_line
+from .lines import at_user_line, misuse, user_line
+
+T = TypeVar("T")
+
+_USE_WITH = "write `with builder.if_(...):` or `with builder.loop(...) as i:`"
 
 
 @dataclass(eq=False, slots=True)
@@ -39,12 +43,37 @@ class _Body:
         return KernelBody(tuple(self.ops), tuple(self.children), tuple(self.literals))
 
 
+class Block(AbstractContextManager[T]):
+    """Must be entered once, by `with`. Left alone it would record nothing, and its body would run for everyone."""
+
+    def __init__(self, recorder: Recorder, manager: AbstractContextManager[T]) -> None:
+        self._unentered, self._manager = recorder.unentered, manager
+        self._unentered[self] = user_line()
+
+    def __enter__(self) -> T:
+        if not self._unentered.pop(self, None):
+            raise misuse("this block has been entered before", "call the builder again for each `with`")
+        return self._manager.__enter__()
+
+    @at_user_line
+    def __exit__(self, *raised: Any) -> bool | None:
+        return self._manager.__exit__(*raised)
+
+    def __bool__(self) -> NoReturn:
+        self._unentered.pop(self, None)
+        raise misuse("a block is used in Python's `if` or `for`", _USE_WITH)
+
+    __iter__ = __bool__
+
+
 class Recorder:
     def __init__(self, profile: Profile, subgroup_size: int) -> None:
         self.profile, self.subgroup_size = profile, subgroup_size
         self._bodies = [_Body(Scope(user_line()))]
         self._ids = itertools.count()
         self._names = itertools.count()
+        #: Blocks that no `with` has entered yet, and the lines that made them.
+        self.unentered: dict[Block[Any], str] = {}
 
     @property
     def scope(self) -> Scope:
@@ -61,6 +90,8 @@ class Recorder:
     def root(self) -> KernelBody:
         if len(self._bodies) > 1:
             raise misuse("a `with` block is still open", "ask for the descriptor after it ends")
+        for line in self.unentered.values():
+            raise misuse(f"the block made at {line} was never entered", _USE_WITH)
         return self._bodies[0].finished()
 
     def literal(self, literal: LiteralValue) -> Id:

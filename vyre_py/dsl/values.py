@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable
+from typing import NoReturn, TypeAlias
 
 from ..descriptor import BinOp, KernelOpKind, LiteralValue, UnOp
 from ..descriptor.value_types import F32, Family, promoted
 from .dtypes import VALUE_TYPES, Constant, DType, boolean, checked_dtype, constant, u32
-from .lines import misuse, user_line
+from .lines import misuse, refusing_other_operators, user_line
 from .recorder import Id, Recorder
 
 Operand: TypeAlias = "Value | Constant | float"
@@ -17,6 +17,8 @@ _Binary = Callable[["Value", "Value"], "Value"]
 
 class Scoped:
     """Something that exists only within the block that made it."""
+
+    __slots__ = ("_line", "_recorder", "_scope")
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -91,6 +93,7 @@ def _shift(op: BinOp, x: Value, count: Operand) -> Value:
     return select(is_inside, by(convert(count, u32)), all_out())
 
 
+@refusing_other_operators
 class Value(Scoped):
     """One value in each invocation of the kernel being built."""
 
@@ -112,6 +115,15 @@ class Value(Scoped):
     def __index__(self) -> int:
         problem = f"the value made at {self._line} is used as a Python number, but is unknown until the kernel runs"
         raise misuse(problem, "use `with builder.loop(...)` for a run-time range, and `vy.u32(x)` to convert")
+
+    def _refuse(self, *others: object) -> NoReturn:
+        fix = "use one that values have, or an op through `builder.unary` or `builder.binary`"
+        raise misuse(f"the value made at {self._line} has no such operator", fix)
+
+    def _not_a_variable(self, *new: object) -> NoReturn:
+        raise misuse(f"the value made at {self._line} is not a variable", "make one with `builder.var(...)`")
+
+    value = property(_not_a_variable, _not_a_variable)
 
     def bitcast(self, type: DType) -> Value:
         """The same bits as another type of the same size."""
@@ -204,6 +216,12 @@ def alike(recorder: Recorder, *operands: Operand) -> list[Value]:
     return [as_value(recorder, operand, dtype) for operand in operands]
 
 
+def listed(operands: Iterable[Operand]) -> list[Operand]:
+    if not isinstance(operands, Iterable):
+        raise misuse(f"expected several values, got {operands!r}", "give a list")
+    return list(operands)
+
+
 def apply(kind: KernelOpKind, first: Value, *others: Value) -> Value:
     """An op whose result has its first operand's type, or is a boolean."""
     recorder = first._recorder
@@ -217,8 +235,11 @@ def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     return wrap(recorder, id, if_true.type)
 
 
+@refusing_other_operators
 class Variable(Scoped):
     """A mutable variable of each invocation. Read and assign `.value`."""
+
+    __slots__ = ("_name", "type")  # so that a misspelt `value` is not assigned in silence
 
     def __init__(self, initial: Value) -> None:
         super().__init__(initial._recorder)
@@ -238,9 +259,8 @@ class Variable(Scoped):
         number = as_value(self._recorder, new, self.type)._id.number
         self._recorder.write(KernelOpKind.LoopCarrierEnd(self._name), [number])
 
-    def _refuse(self, *other: object) -> Value:
+    def _refuse(self, *others: object) -> NoReturn:
         raise misuse(f"the variable made at {self._line} is used as a value", "read or assign `variable.value`")
 
-    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse  # type: ignore[assignment]
-    __add__ = __sub__ = __mul__ = __radd__ = __rsub__ = __rmul__ = _refuse
+    __bool__ = __eq__ = __ne__ = __index__ = _refuse
     __hash__ = Scoped.__hash__
