@@ -155,6 +155,15 @@ def test_short_branches_are_predicated_and_long_ones_are_not():
     assert (branches(1), branches(12)) == (0, 2)
 
 
+def test_a_choice_of_bools_does_not_depend_on_the_side_not_taken():
+    k = vy.KernelBuilder("edge", block=2)
+    out, tile, i = k.buffer("out", vy.u32, 2), k.shared("tile", vy.u32, 2), k.local_id()
+    with k.if_(i == 0):
+        tile[i] = 5
+    out[i] = vy.u32(k.select(i == 1, out[i] > 0, tile[i] > 0))
+    run_everywhere(k, np.ones(2, np.uint32))
+
+
 def test_invariant_arithmetic_leaves_a_loop():
     k = vy.KernelBuilder("hoist", block=4, profile="native")
     out, i = k.buffer("out", vy.u32), k.local_id()

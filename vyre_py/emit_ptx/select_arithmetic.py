@@ -113,8 +113,9 @@ def _select(code: Code, op: Op) -> None:
     (condition, is_negated), result = without_negation(op.args[0]), op.results[0]
     x, y = op.args[:0:-1] if is_negated else op.args[1:]
     if result.type is BOOL:  # selp has no .pred form
-        change = code.compute(BOOL, "and.pred", code.compute(BOOL, "xor.pred", x, y), condition)
-        code.places[result] = code.compute(BOOL, "xor.pred", change, y)
+        if_true = code.compute(BOOL, "and.pred", condition, x)
+        if_false = code.compute(BOOL, "and.pred", code.compute(BOOL, "not.pred", condition), y)
+        code.places[result] = code.compute(BOOL, "or.pred", if_true, if_false)
     else:
         suffix = "bf"[result.type.is_float] + str(result.type.bits)
         code.places[result] = code.compute(result.type, f"selp.{suffix}", x, y, condition)
