@@ -63,6 +63,9 @@ def test_files(tmp_path):
     path = tmp_path / "kernel.json"
     with refused("cannot read", where=str(path)):
         KernelDescriptor.from_file(path)
+    for bad in (None, "a\0"):
+        with refused("not a path", where="path"):
+            KernelDescriptor.from_file(bad)
     path.write_text(TEXT)
     assert KernelDescriptor.from_file(str(path)) == KernelDescriptor.from_json(TEXT)
     path.write_text(TEXT.replace('"k"', "3"))

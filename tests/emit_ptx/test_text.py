@@ -11,6 +11,7 @@ import pytest
 import vyre_py as vy
 from examples.gemm import gemm
 from examples.saxpy import saxpy
+from tests.descriptor.writer import Writer
 from tests.kernels import LAUNCHERS, assembles, count
 from tests.shared_data import ROOT
 from vyre_py import emit_ptx
@@ -57,6 +58,21 @@ def test_an_instruction_can_raise_the_version():
     assert assembles(text, "sm_75")
 
 
+def test_many_parameters_raise_the_version_and_too_many_are_refused():
+    def with_buffers(count):
+        w = Writer(profile=vy.Profile.Native)
+        for _ in range(count):
+            w.buffer("U32")
+        return vy.compile(w.descriptor()).text
+
+    for buffers, version in ((544, "7.0"), (545, "8.1"), (4095, "8.1")):
+        text = with_buffers(buffers)
+        assert f".version {version}" in text
+        assert assembles(text, "sm_80")
+    with pytest.raises(vy.EmitError.InvalidDescriptor, match="32768 bytes"):
+        with_buffers(4096)
+
+
 def test_bad_targets_and_options():
     with pytest.raises(vy.TargetError, match=r"sm_61.*Fix: use one of sm_70, sm_75"):
         vy.compile(saxpy(), ComputeCapability(6, 1))
@@ -64,6 +80,8 @@ def test_bad_targets_and_options():
         vy.compile(saxpy(), ulp_budget=-1)
     with pytest.raises(vy.EmitError.InvalidDescriptor, match="power of two"):
         emit_ptx.emit_with_options(saxpy(), PtxEmitOptions(subgroup_size=12))
+    with pytest.raises(vy.TargetError, match="expected PtxEmitOptions, got a str"):
+        emit_ptx.emit_with_options(saxpy(), "sm_80")
     with pytest.raises(vy.DescriptorError, match="expected a KernelDescriptor, got a str"):
         vy.compile("{}")
 

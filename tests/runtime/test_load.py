@@ -81,6 +81,8 @@ def test_the_entry_must_be_clear(text):
         vy.load(text)
     with pytest.raises(vy.AssemblyError, match="did you mean 'affine'"):
         vy.load(text, entry="afine")
+    with pytest.raises(vy.AssemblyError, match="no kernel 0"):
+        vy.load(text, entry=0)
 
 
 @pytest.mark.parametrize("text", ["", "hello", None, b"\x7fELF\xff", ".version 7.0\n.target sm_80\n.address_size 64\n"])

@@ -108,6 +108,8 @@ class KernelDescriptor:
 
     @staticmethod
     def from_file(path: str | os.PathLike[str]) -> KernelDescriptor:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise DescriptorError(f"{path!r} is not a path", where="path", fix="give a str or a Path")
         try:
             return KernelDescriptor.from_json(Path(path).read_bytes())
         except OSError as error:

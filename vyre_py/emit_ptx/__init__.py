@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..descriptor import KernelDescriptor
-from ..errors import EmitError
+from ..errors import EmitError, TargetError
 from ..lower.passes import FIRST_STAGE, make_options, run_passes
 from ..lower.rewrites.stats import OptimizationStats, size_of
 from ..targets import ComputeCapability
@@ -49,9 +49,14 @@ def emit_with_target(desc: KernelDescriptor, target: ComputeCapability | str) ->
 
 
 def emit_with_options(desc: KernelDescriptor, options: PtxEmitOptions) -> str:
+    if not isinstance(options, PtxEmitOptions):
+        problem = f"expected PtxEmitOptions, got a {type(options).__name__}"
+        raise TargetError(problem, where="options", fix="pass PtxEmitOptions(target=...)")
     size = options.subgroup_size
     if type(size) is not int or size not in (1, 2, 4, 8, 16, 32):
-        raise EmitError.InvalidDescriptor(f"subgroup_size is {size!r}", fix="use a power of two up to 32")
+        raise EmitError.InvalidDescriptor(
+            f"subgroup_size is {size!r}", where="options", fix="use a power of two up to 32"
+        )
     return compile_descriptor(desc, make_options(options.target, False, options.ulp_budget, size)).text
 
 

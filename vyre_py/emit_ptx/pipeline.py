@@ -8,7 +8,7 @@ from typing import Any
 
 from ..descriptor import KernelDescriptor
 from ..descriptor.signature import Signature
-from ..errors import TargetError, suggest
+from ..errors import EmitError, TargetError, suggest
 from ..lower import passes
 from ..lower.ir import Function, Options
 from ..lower.regalloc import Allocation, allocate
@@ -20,6 +20,9 @@ from .subgroups import add_member_masks
 
 PASSES = (*passes.PASSES, passes.Pass("subgroups", add_member_masks))
 STAGES = (passes.FIRST_STAGE, *(each.name for each in PASSES), "select", "allocate", "ptx")
+
+#: The bytes of parameters that a kernel may have, before PTX 8.1 and since.
+_OLD_PARAMETER_LIMIT, _PARAMETER_LIMIT = 4352, 32764
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +55,18 @@ def _allocate(code: Code) -> Allocation[Ptx]:
     return allocation
 
 
+def _fit_parameters(code: Code, size: int) -> None:
+    if size > _PARAMETER_LIMIT:
+        problem = f"the parameters take {size} bytes, and a kernel has {_PARAMETER_LIMIT}"
+        raise EmitError.InvalidDescriptor(problem, where="bindings", fix="pass fewer, larger buffers")
+    if size > _OLD_PARAMETER_LIMIT:
+        code.needs_version(8, 1)
+
+
 def emit_function(function: Function) -> Emitted:
     code = select(function)
+    abi = describe_abi(code)
+    _fit_parameters(code, abi["parameter_bytes"])
     allocation = _allocate(code)
     body = list(body_lines(code, allocation))
     opcodes = Counter(line.opcode for line in body if line.opcode)
@@ -65,7 +78,7 @@ def emit_function(function: Function) -> Emitted:
         shared_bytes=function.shared_bytes,
         by_opcode=dict(sorted(opcodes.items())),
     )
-    return Emitted(print_module(code, allocation, body), describe_abi(code), stats, function.signature)
+    return Emitted(print_module(code, allocation, body), abi, stats, function.signature)
 
 
 def print_stage(descriptor: KernelDescriptor, options: Options, stage: str) -> str:

@@ -44,8 +44,9 @@ class Executable:
         if entry_name is None and len(module.entries) > 1:
             raise AssemblyError("the text has several kernels", fix=f"choose with entry=: {', '.join(module.entries)}")
         entry_name = next(iter(module.entries)) if entry_name is None else entry_name
-        if entry_name not in module.entries:
-            raise AssemblyError(f"the text has no kernel {entry_name!r}", fix=suggest(entry_name, module.entries))
+        if not isinstance(entry_name, str) or entry_name not in module.entries:
+            fix = suggest(str(entry_name), module.entries)
+            raise AssemblyError(f"the text has no kernel {entry_name!r}", where="entry", fix=fix)
         executable = cls(text, entry_name, module.target, () if TRAP_RECORD.name in module.variables else None)
         executable.module = module
         return executable
