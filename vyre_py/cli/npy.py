@@ -15,7 +15,7 @@ from ..descriptor import BindingSlot, MemoryClass
 from ..descriptor.value_types import element_size
 from ..errors import LaunchError, suggest
 from ..files import as_file_stem, write_files
-from ..runtime.scalars import NUMPY_TYPES
+from ..runtime.scalars import numpy_type
 
 _ZEROS = "zeros:"
 
@@ -47,7 +47,7 @@ def _argument(binding: BindingSlot, word: str | None) -> Any:
             example = "NUMBER" if is_scalar else "FILE.npy" + f" or {binding.name}={_ZEROS}N" * binding.is_writable
             raise LaunchError(f"parameter {binding.name!r} has no value", fix=f"add {binding.name}={example}")
         word = f"{_ZEROS}{binding.element_count}"
-    dtype = NUMPY_TYPES[binding.element_type]
+    dtype = numpy_type(binding.element_type)
     try:
         if is_scalar:
             return _number(word, is_integer=dtype.kind in "iu")

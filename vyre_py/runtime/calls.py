@@ -18,7 +18,7 @@ from ..errors import LaunchError
 from ..targets import TARGETS
 from .arrays import Array, Region, as_array, host_regions, is_array
 from .extents import Dim3, as_block, as_grid, whole_number
-from .scalars import NUMPY_TYPES, pack_for_ptx, pack_scalar
+from .scalars import numpy_type, pack_for_ptx, pack_scalar
 from .streams import choose_stream
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _check_buffer(array: Array, binding: BindingSlot, profile: Profile) -> int:
     def refuse(problem: str, fix: str) -> LaunchError:
         return LaunchError(problem, where=array.label, fix=fix)
 
-    wanted, size = NUMPY_TYPES[binding.element_type], element_size(binding.element_type)
+    wanted, size = numpy_type(binding.element_type), element_size(binding.element_type)
     type_name = binding.element_type.variant_name
     array.is_written, array.alignment = binding.is_writable, alignment_of(binding, profile)
     # The array interface has no names for bf16 and fp8, so their arrays come as untyped items.

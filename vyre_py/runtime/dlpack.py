@@ -6,14 +6,16 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
+
+from ..descriptor import DataType
+from .scalars import numpy_type
 
 #: DLDeviceType: the CPU and pinned memory; then CUDA and managed memory.
 HOST_DEVICES, CUDA_DEVICES = (1, 3), (2, 13)
 _READ_ONLY = 1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_NAMED_TYPES = {4: ml_dtypes.bfloat16, 10: ml_dtypes.float8_e4m3fn, 12: ml_dtypes.float8_e5m2}
+_NAMED_TYPES = {4: DataType.BF16, 10: DataType.F8E4M3, 12: DataType.F8E5M2}
 
 
 class DLTensor(ctypes.Structure):
@@ -74,7 +76,8 @@ def borrow(array: Any, stream: int | None) -> Tensor:
         tensor, is_writable = DLTensor.from_address(pointer), True
     if tensor.lanes != 1 or not (tensor.code in _NAMED_TYPES or (tensor.code in _KINDS and tensor.bits >= 8)):
         raise BufferError(f"no binding has DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits")
-    dtype = np.dtype(_NAMED_TYPES.get(tensor.code) or f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+    named = _NAMED_TYPES.get(tensor.code)
+    dtype = numpy_type(named) if named else np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
     strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
     shape = tuple(tensor.shape[: tensor.ndim])
     return Tensor((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, is_writable, capsule)

@@ -6,33 +6,30 @@ import math
 import reprlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..descriptor import DataType
 from ..errors import LaunchError
 
-#: What an array or a scalar must be for each type. A Bool is a 32-bit word, and a vector is its words.
-NUMPY_TYPES: dict[DataType, np.dtype[Any]] = {
-    DataType.variants[name]: np.dtype(type_)
-    for names, type_ in {
-        "U8 Bytes": np.uint8,
-        "U16": np.uint16,
-        "U32 Bool Vec2U32 Vec4U32": np.uint32,
-        "U64": np.uint64,
-        "I8": np.int8,
-        "I16": np.int16,
-        "I32": np.int32,
-        "I64": np.int64,
-        "F8E4M3": ml_dtypes.float8_e4m3fn,
-        "F8E5M2": ml_dtypes.float8_e5m2,
-        "F16": np.float16,
-        "BF16": ml_dtypes.bfloat16,
-        "F32": np.float32,
-        "F64": np.float64,
-    }.items()
-    for name in names.split()
+#: A Bool is a 32-bit word, and a vector is its words.
+_NUMPY_NAMES = {
+    "Bytes": "uint8",
+    **dict.fromkeys(("Bool", "Vec2U32", "Vec4U32"), "uint32"),
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
+_ML_DTYPES_NAMES = {"BF16": "bfloat16", "F8E4M3": "float8_e4m3fn", "F8E5M2": "float8_e5m2"}
+
+
+def numpy_type(data_type: DataType) -> np.dtype[Any]:
+    """What an array or a scalar of this type must be."""
+    if name := _NUMPY_NAMES.get(data_type.variant_name):
+        return np.dtype(name)
+    import ml_dtypes  # it takes several times as long to import as NumPy does
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES_NAMES[data_type.variant_name]))
+    return dtype
 
 
 def is_integer(value: Any) -> bool:
@@ -40,7 +37,7 @@ def is_integer(value: Any) -> bool:
 
 
 def pack_scalar(value: Any, data_type: DataType, label: str) -> bytes:
-    dtype = NUMPY_TYPES[data_type]
+    dtype = numpy_type(data_type)
     if data_type is DataType.Bool and isinstance(value, bool | np.bool_):
         value = int(value)
     if dtype.kind in "iu":
@@ -74,14 +71,15 @@ def _pack_integer(value: Any, low: int, high: int, size: int, label: str) -> byt
 
 
 def _pack_float(value: Any, dtype: np.dtype[Any], label: str) -> bytes:
-    if not is_integer(value) and not isinstance(value, float | np.floating | ml_dtypes.bfloat16):
+    is_number = is_integer(value) or isinstance(value, float | np.floating)
+    if not is_number and not isinstance(value, numpy_type(DataType.BF16).type):
         raise LaunchError(f"expected a number, got a {type(value).__name__}", where=label, fix=f"pass a {dtype} number")
     if isinstance(value, np.generic) and value.dtype == dtype:
         return value.tobytes()
     try:
         with np.errstate(over="ignore"):
             rounded = np.array(float(value), dtype)
-        if math.isinf(rounded) and not math.isinf(value):
+        if math.isinf(rounded) and not math.isinf(float(value)):
             raise OverflowError
     except OverflowError:
         fix = "pass a smaller number, or an infinity"
