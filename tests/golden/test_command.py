@@ -76,7 +76,8 @@ def test_folders_and_files_as_sources(project, vyre):
 def test_diff(project, vyre):
     vyre("update", "kernels.py:KERNELS", *WHERE)
     first, second = "goldens/triple.sm_80.ptx", "goldens/fivefold.sm_80.ptx"
-    (project / "other.ptx").write_text((project / first).read_text().replace("%r0", "%r9"), encoding="utf-16")
+    renumbered = (project / first).read_text().replace("%r0", "%r9").replace("%r<", "%r<1")
+    (project / "other.ptx").write_text(renumbered, encoding="utf-16")
     assert vyre("diff", first, first) == (0, "")
     assert vyre("diff", first, "other.ptx")[0] == 1
     assert vyre("diff", first, "other.ptx", "--accept-renumbering") == (0, "")
@@ -99,3 +100,20 @@ def test_a_terminal_gets_colour_and_a_progress_bar(project, vyre):
     os.close(controller)
     assert b"compiling" in shown
     assert b"\x1b[32m+" in shown
+
+
+@pytest.mark.parametrize("neighbour", ["own_factor", "own_folder/factor"])
+def test_each_source_imports_its_own_neighbours(project, vyre, neighbour):
+    for folder, factor in (("a", 33), ("b", 77)):
+        path = project / folder / f"{neighbour}.py"
+        path.parent.mkdir(parents=True)
+        path.write_text(f"FACTOR = {factor}")
+        source = f"{KERNELS}\nfrom {neighbour.replace('/', '.')} import FACTOR\n{folder} = scale(FACTOR)"
+        (project / folder / "k.py").write_text(source)
+    assert vyre("update", "a/k.py:a", "b/k.py:b", *WHERE)[0] == 0
+    assert ", 77;" in (project / "goldens/b.sm_80.ptx").read_text()
+
+
+def test_a_key_must_be_a_string_even_to_be_filtered(project, vyre):
+    edit(project / "kernels.py", '"triple"', "3")
+    assert "3 cannot name a golden" in vyre("check", "kernels.py:KERNELS", "--only", "f*", *WHERE)[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -41,14 +42,34 @@ def load_named(sources: Sequence[str]) -> dict[str, KernelDescriptor]:
     """Kernels by name. Here a source may also be a folder of JSON files, or name a dict of kernels."""
     kernels: dict[str, KernelDescriptor] = {}
     homes: dict[str, str] = {}
+    ours = set(sys.modules)
     for source in (each for given in sources for each in _expand(given)):
+        path, member = split_source(source)
+        if member is not None:
+            _forget_namesakes(sys.modules.keys() - ours, path)
         found = _load(source)
         for name, kernel in (found if isinstance(found, dict) else {source_name(source): found}).items():
+            if not isinstance(name, str):
+                raise GoldenError(f"{name!r} cannot name a golden", where=source, fix="use strings as the keys")
             if name in homes:
                 problem = f"{homes[name]} and {source} clash: each has a kernel named {name!r}"
                 raise GoldenError(problem, fix="rename one, or give them separate golden folders")
             kernels[name], homes[name] = _checked(kernel, f"{source}, {name!r}"), source
     return kernels
+
+
+def _forget_namesakes(imported: set[str], source: Path) -> None:
+    """A source must get its own neighbours, not those of the same name that an earlier source imported."""
+    for package in sorted(name for name in imported if "." not in name):
+        neighbour = importlib.machinery.PathFinder.find_spec(package, [os.path.dirname(os.path.realpath(source))])
+        if neighbour is None:
+            continue
+        loaded = getattr(sys.modules[package], "__file__", None)
+        # A plain folder has no file of its own, and hides only another such folder.
+        is_namesake = neighbour.origin != loaded if neighbour.origin else loaded is None
+        for name in imported:
+            if is_namesake and name.partition(".")[0] == package:
+                del sys.modules[name]
 
 
 def _expand(source: str) -> list[str]:
