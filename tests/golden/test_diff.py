@@ -108,10 +108,49 @@ SUM = "mov.u32 %r0, 1;\n mov.u32 %r1, 2;\n"
             False,
         ),
         ("ret; // one", "ret; // another", False),
+        ("mov.u32 %r0, 1; // waits for %r0", "mov.u32 %r1, 1; // waits for %r1", True),
+        ("mov.u32 %r0, 1;", "mov.u32 %r9, 1;", False),
+        ("mov.u32 %r0, 1;\n call f,\n (a);", "mov.u32 %r1, 1;\n call f,\n (a);", True),
+        ("mov.u32 %r0, 1;\n add.u32 %r2,\n 1, 2;", "mov.u32 %r1, 1;\n add.u32 %r2,\n 1, 2;", True),
     ],
 )
 def test_what_counts_as_renumbering(old, new, is_renumbering):
     assert diff(module(old), module(new)).is_renumbering == is_renumbering
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "ld.v2.u32\n {%r0, %r1}, [a];\n st.u32 [a], X;",
+        "ld.v2.u32 {%r2,\n %r0}, [a];\n st.u32 [a], X;",
+        "/* zero */ mov.u32 %r0, 0;\n st.u32 [a], X;",
+        "mov.u32 X, 1;\n /*\n mov.u32 %r0, 2;\n */\n st.u32 [a], %r0;",
+        "mov.u32 X, 1; bra $A;\n mov.u32 %r0, 2;\n$A:\n st.u32 [a], %r0;",
+        SUM + "@%p0\n ret;\n mov.u32 %r0, 3;\n mov.u32 %r1, 4;\n st.u32 [a], X;",
+        SUM + "mov.u32 X, 3;\n @%p0\n mov.u32 %r0, 4;\n st.u32 [a], %r0;",
+        ".reg .v2 .u32 %v<2>;\n mov.u32 %v0.x, 1;\n mov.u32 Y.x, 2;\n mov.u32 %v0.y, 3;\n st.u32 [a], %v0.x;",
+        SUM + "call X, (a), prototype;",
+        SUM + "tcgen05.dealloc.cta_group::1.sync.aligned.b32 X, 32;",
+    ],
+)
+def test_a_register_that_is_hard_to_follow_is_not_lost(body):
+    old, new = (module(body.replace("X", f"%r{n}").replace("Y", f"%v{n}")) for n in (0, 1))
+    assert not diff(old, new).is_renumbering
+
+
+@pytest.mark.parametrize("position", range(6))
+def test_readers_tell_which_of_several_equal_lines_is_new(position):
+    def sums(numbers):
+        zeros = "".join(f"mov.u32 %r{n}, 0;\n" for n in numbers)
+        return module(zeros + "".join(f"st.u32 [a+{4 * n}], %r{n};\n" for n in range(5)))
+
+    old, new = sums(range(5)), sums([*range(position), 8, *range(position, 5)])
+    assert edits(old, new) == ["+mov.u32 %r8, 0;"]
+    assert edits(new, old) == ["-mov.u32 %r8, 0;"]
+
+
+def test_a_statement_of_several_lines_counts_once():
+    assert "instructions: 0 -> 1 (+1 call.uni)" in str(diff(module(""), module("call.uni\n f,\n (\n param0\n );")))
 
 
 @needs_shared

@@ -14,6 +14,14 @@ def align(old: Listing, new: Listing) -> list[Pair]:
     """The pairs of lines that are unchanged, in order."""
     pairs = common_subsequence([line.shape for line in old.lines], [line.shape for line in new.lines])
     pairs = _settle(pairs, old, new)
+    unchanged = _unchanged(pairs, old, new)
+    if len(unchanged) == len(old.lines) == len(new.lines):
+        return unchanged
+    return max(_unchanged(_pair_by_readers(pairs, old, new), old, new), unchanged, key=len)
+
+
+def _unchanged(pairs: list[Pair], old: Listing, new: Listing) -> list[Pair]:
+    """Those of the pairs whose operands come from the same places."""
     counterpart = dict(pairs) | dict(_replacements(pairs, old, new))
 
     def translated(origin: Origin) -> Origin:
@@ -73,6 +81,24 @@ def _settle(pairs: list[Pair], old: Listing, new: Listing) -> list[Pair]:
             taken.add(line + shift)
             i, j = line + 1, line + shift + 1
     return list(settled.items())
+
+
+def _pair_by_readers(pairs: list[Pair], old: Listing, new: Listing) -> list[Pair]:
+    """Lines that agree in operands too, as those that zero accumulators do, differ only in what reads them."""
+
+    def tagged(listing: Listing, side: int) -> list[str]:
+        first_reader: dict[int, tuple[int, int]] = {}
+        for number, pair in enumerate(pairs):
+            for place, origin in enumerate(listing.lines[pair[side]].origins):
+                for write in origin:
+                    first_reader.setdefault(write // WRITES_PER_LINE, (number, place))
+        return [f"{line.shape} {first_reader.get(number)}" for number, line in enumerate(listing.lines)]
+
+    anchors, found = common_subsequence(tagged(old, 0), tagged(new, 1)), []
+    for (i, j), (end_i, end_j) in itertools.pairwise([(-1, -1), *anchors, (len(old.lines), len(new.lines))]):
+        shapes = ([line.shape for line in gap] for gap in (old.lines[i + 1 : end_i], new.lines[j + 1 : end_j]))
+        found += [(i + 1 + one, j + 1 + other) for one, other in common_subsequence(*shapes)]
+    return sorted(anchors + found)
 
 
 def _runs(pairs: list[Pair]) -> Iterator[tuple[int, int, int]]:

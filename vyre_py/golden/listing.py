@@ -2,6 +2,7 @@
 
 An allocator reuses registers, so a register's name says nothing about its value. What does is which instructions
 can have written it last. Two listings with the same shapes, whose reads have the same writers, are the same program.
+A register that this reading line by line could lose track of keeps its number, and so is compared by name.
 Text that is not PTX has no registers or labels here, and so is compared as it stands.
 """
 
@@ -16,11 +17,16 @@ from dataclasses import dataclass, field
 _LABEL = re.compile(r"\s*([$%\w]+):(?!:)")
 _INSTRUCTION = re.compile(r"\s*\{?\s*(@!?%?\w+\s+)?([a-z][\w.:]*)\s*")
 _REGISTER_RANGE = re.compile(r"(%[A-Za-z_]+)<(\d+)>")
-_TWO_STATEMENTS = re.compile(r"^[^/\n]*;[^/\n]*%", re.MULTILINE)
+_REGISTER = re.compile(r"%[A-Za-z_]+[0-9]+\b")
+#: One part of a vector, as in `%v1.x`: writing it leaves the other parts as they were.
+_COMPONENT = re.compile(r"(%\w+)\.")
+_ONE_STATEMENT = re.compile(r"[^;]*;[\s}]*")
+#: Outside a line of its own, any of these leaves it unclear what runs next.
+_HIDES_FLOW = re.compile(r"\b(bra|brx|ret|exit|trap)\b|[$%\w]:(?!:)")
 _WORD = re.compile(r"[$%\w]+")
 _FIRST_OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[|[^,;]*")
 #: These write no register even if their first operand is one.
-_WRITES_NOTHING = re.compile(r"(bar|barrier)(?!.*\.red)\b|(brx|nanosleep|stackrestore)\b")
+_WRITES_NOTHING = re.compile(r"(bar|barrier)(?!.*\.red)\b|(brx|nanosleep|stackrestore|tcgen05\.dealloc)\b")
 _ALSO_READS = re.compile(r"wgmma\b")
 _STOPS = ("bra", "ret", "exit", "trap")
 
@@ -58,21 +64,46 @@ class Listing:
                 self._labels[label[1]].append(number)
             elif each.lstrip().startswith(".reg"):
                 self.registers.update({prefix: int(count) for prefix, count in _REGISTER_RANGE.findall(each)})
-        # A second statement on a line would hide what it writes, so then registers are compared by name.
-        self._renumbered = set() if _TWO_STATEMENTS.search(text) else set(self.registers)
-        self.lines = [self._parse(each) for each in texts]
+        self._continuations: set[int] = set()
+        self._pinned = self._find_pinned([each.partition("//")[0] for each in texts])
+        self.lines = [self._parse(each, number) for number, each in enumerate(texts)]
         self._trace()
 
-    def _parse(self, text: str) -> Line:
+    def _find_pinned(self, codes: list[str]) -> set[str]:
+        """The registers that keep their numbers. It also notes which lines continue a statement."""
+        everything = set(_REGISTER.findall("\n".join(codes)))
+        pinned = {name for name in everything if not self._is_declared(name)}
+        is_open = False
+        for number, code in enumerate(codes):
+            label = _LABEL.match(code)
+            code = code[label.end() if label else 0 :]
+            is_instruction = bool(_INSTRUCTION.match(code))
+            if is_open:
+                self._continuations.add(number)
+            if is_instruction and not is_open and _ONE_STATEMENT.fullmatch(code) and "/*" not in code:
+                pinned.update(_COMPONENT.findall(code))
+                continue
+            is_unclear = "/*" in code or _HIDES_FLOW.search(code.replace("::", "").partition('"')[0])
+            pinned |= everything if is_unclear else set(_REGISTER.findall(code))
+            if is_open or is_instruction or "@" in code:
+                is_open = ";" not in code
+        return pinned
+
+    def _is_declared(self, register: str) -> bool:
+        prefix = register.rstrip("0123456789")
+        return int(register[len(prefix) :]) < self.registers[prefix]
+
+    def _parse(self, text: str, number: int) -> Line:
         code, slashes, comment = text.partition("//")
         line = Line(text, "")
         label = _LABEL.match(code)
         instruction = _INSTRUCTION.match(code, label.end() if label else 0)
         results = range(0)
-        if instruction:
+        if instruction and number not in self._continuations:
             line.opcode, line.is_guarded = instruction[2], bool(instruction[1])
             first = _FIRST_OPERAND.match(code, instruction.end())
-            if first and not _WRITES_NOTHING.match(line.opcode):
+            is_callee = first and line.opcode.startswith("call") and not first[0].startswith("(")
+            if first and not is_callee and not _WRITES_NOTHING.match(line.opcode):
                 results = range(*first.span())
 
         def placeholder(word: re.Match[str]) -> str:
@@ -80,7 +111,7 @@ class Listing:
             if len(self._labels.get(name, ())) == 1:
                 line.reads += [name] * (not label or word.start() >= label.end())
                 return "$"
-            if prefix == name or prefix not in self._renumbered:
+            if name in self._pinned or not _REGISTER.fullmatch(name):
                 return name
             is_result = word.start() in results
             line.writes += [name] * is_result
@@ -88,6 +119,7 @@ class Listing:
             return prefix
 
         code = _WORD.sub(placeholder, _REGISTER_RANGE.sub(r"\1<>", code))
+        comment = _REGISTER.sub(lambda name: name[0].rstrip("0123456789"), comment)
         line.shape = " ".join(code.split()) + (f" //{comment.rstrip()}" if slashes else "")
         return line
 
