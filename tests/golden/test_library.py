@@ -114,6 +114,11 @@ def test_names_clash_by_case_with_each_other_and_with_the_disk(tmp_path):
     assert list(snapshot(tmp_path)) == ["Add.sm_80.ptx"]
 
 
+def test_diff_takes_texts_not_paths(tmp_path):
+    with pytest.raises(vy.GoldenError, match="not text"):
+        golden.diff("", tmp_path)
+
+
 def test_any_name_stays_one_file_in_the_folder(tmp_path):
     kernels = dict.fromkeys(["../up", "a/b", "a%2Fb", "größe", "nul", "x" * 400, "x" * 401, "a\nb", "k.sm_90"], saxpy)
     golden.update(kernels, targets="sm_80", dir=tmp_path / "goldens")
@@ -130,6 +135,8 @@ def test_any_name_stays_one_file_in_the_folder(tmp_path):
         ({"k": "text"}, {}, "not a kernel"),
         ({"k": saxpy}, {"jobs": 0}, "number of jobs"),
         ({"k": saxpy}, {"dir": __file__}, "cannot list it"),
+        ({"k": saxpy}, {"dir": None}, "cannot name a folder"),
+        ({"k": saxpy}, {"dir": "a\0"}, "cannot name a folder"),
     ],
 )
 def test_bad_calls(tmp_path, kernels, options, message):

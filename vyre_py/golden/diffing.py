@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ..errors import GoldenError
 from .alignment import align
 from .listing import Listing
 from .sequences import Pair
@@ -31,6 +32,9 @@ class _Edit(NamedTuple):
 
 def diff(old: str, new: str, *, old_name: str = "old", new_name: str = "new") -> Diff:
     """Compares two texts. PTX is compared by what it does, and anything else line by line."""
+    for text in (old, new):
+        if not isinstance(text, str):
+            raise GoldenError(f"a {type(text).__name__} is not text to compare", fix="give a file's contents as a str")
     return Diff(normalized(old), normalized(new), old_name, new_name)
 
 

@@ -43,9 +43,9 @@ def check(
     Turn `find_orphans` off if these are only some of the folder's kernels. `jobs=None` uses every core, and
     `on_progress` is called as each kernel is compiled.
     """
-    settings = make_settings(targets, optimize, ulp_budget)
-    texts = expected_texts(kernels, Path(dir), settings, jobs, on_progress)
-    return compare(texts, {Path(dir): settings.targets} if find_orphans else {}, accept_renumbering)
+    folder, settings = _as_folder(dir), make_settings(targets, optimize, ulp_budget)
+    texts = expected_texts(kernels, folder, settings, jobs, on_progress)
+    return compare(texts, {folder: settings.targets} if find_orphans else {}, accept_renumbering)
 
 
 def update(
@@ -61,9 +61,16 @@ def update(
     on_progress: Callable[[], object] | None = None,
 ) -> Report:
     """Writes the goldens that are changed or missing; if any kernel fails, none. `prune` removes orphans."""
-    settings = make_settings(targets, optimize, ulp_budget)
-    texts = expected_texts(kernels, Path(dir), settings, jobs, on_progress)
-    return commit(texts, {Path(dir): settings.targets} if find_orphans else {}, prune)
+    folder, settings = _as_folder(dir), make_settings(targets, optimize, ulp_budget)
+    texts = expected_texts(kernels, folder, settings, jobs, on_progress)
+    return commit(texts, {folder: settings.targets} if find_orphans else {}, prune)
+
+
+def _as_folder(given: object) -> Path:
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(text, str) or "\0" in text:
+        raise GoldenError(f"{given!r} cannot name a folder", where="dir", fix="give a str or a Path")
+    return Path(text)
 
 
 def make_settings(targets: Targets, optimize: bool, ulp_budget: int | None) -> Settings:
