@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.golden.project import KERNELS, edit, snapshot
+from vyre_py.golden.store import MARK
 
 TESTS = """
 import pytest
@@ -87,6 +88,53 @@ def test_nothing_is_pruned_after_a_filtered_or_failed_run(project, options, addi
     assert len(before) == 6
 
 
+@pytest.mark.parametrize(
+    "conftest",
+    [
+        "def pytest_collection_modifyitems(items):\n    items.pop()",
+        "def pytest_runtest_setup(item):\n    if item.cls:\n        pytest.exit('enough', returncode=0)",
+        "def pytest_generate_tests(metafunc):\n    if metafunc.cls:\n        pytest.skip()",
+    ],
+    ids=["dropped", "exit", "uncollected"],
+)
+def test_nothing_is_pruned_however_a_test_is_left_out(project, conftest):
+    (project / "goldens/test_kernels").mkdir(parents=True)
+    (project / "goldens/test_kernels/eleven.sm_80.ptx").write_text(MARK)
+    (project / "conftest.py").write_text(f"import pytest\n{conftest}\n")
+    assert (run(project, UPDATE, PRUNE)[0], len(goldens(project))) == (0, 5)
+
+
+def test_a_doctest_does_not_own_the_folder_named_like_its_module(project):
+    edit(project / "kernels.py", "def scale(factor):", "def scale(factor):\n    '>>> pass'")
+    (project / "goldens/kernels").mkdir(parents=True)
+    (project / "goldens/kernels/commands.sm_80.ptx").write_text(MARK)
+    assert "6 created\n" in run(project, UPDATE, PRUNE, "--doctest-modules")[1]
+
+
+def test_a_test_that_is_expected_to_fail_blesses_nothing(project):
+    edit(project / "test_kernels.py", "class TestNamed", "@pytest.mark.xfail\nclass TestNamed")
+    assert (run(project, UPDATE)[0], len(goldens(project))) == (0, 4)
+
+
+def test_only_a_tests_last_attempt_counts(project):
+    (project / "conftest.py").write_text(
+        "from _pytest.runner import runtestprotocol\n"
+        "def pytest_runtest_protocol(item):\n"
+        "    for report in runtestprotocol(item, log=False):\n"
+        "        report.outcome = 'rerun' if report.failed else report.outcome\n"
+        "        item.ihook.pytest_runtest_logreport(report=report)\n"
+    )
+    (project / "test_kernels.py").write_text(
+        "from kernels import scale\n"
+        "factors = [101, 77]\n"
+        "def test_flaky(vyre_golden):\n"
+        "    vyre_golden(scale(factors.pop()))\n"
+        "    assert not factors\n"
+    )
+    run(project, UPDATE)
+    assert b", 101;" in snapshot(project / "goldens")["test_kernels/test_flaky.sm_80.ptx"]
+
+
 def test_a_deleted_modules_goldens_are_orphans_but_an_unrun_modules_are_not(project):
     (project / "test_more.py").write_text(TESTS)
     run(project, UPDATE)
@@ -95,9 +143,10 @@ def test_a_deleted_modules_goldens_are_orphans_but_an_unrun_modules_are_not(proj
     assert "6 orphaned" in run(project)[1]
 
 
-def test_a_test_that_fails_later_blesses_nothing(project):
+@pytest.mark.parametrize("options", [[], ["-x", "-n1"]], ids=["alone", "xdist"])
+def test_a_test_that_fails_later_blesses_nothing(project, options):
     (project / "test_kernels.py").write_text(TESTS + "        assert 1 + 1 == 3\n")
-    assert run(project, UPDATE)[0] == 1
+    assert run(project, UPDATE, *options)[0] != 0
     assert [name for name in goldens(project) if not name.startswith("test_scale")] == []
     assert len(goldens(project)) == 4
 

@@ -27,15 +27,16 @@ def check_golden(
     config, settings = ledger.config, suite.make_settings(target, optimize, ulp_budget)
     if name is None:
         name = ".".join([*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), test.name])
-    texts = suite.expected_texts({name: kernel}, ledger.folder_of(test.path), settings)
+    descriptor = suite.as_descriptor(name, kernel)  # before the name is a key, for it may be anything
+    texts = suite.expected_texts({name: descriptor}, ledger.folder_of(test.path), settings)
     for (path, text), each in zip(texts.items(), settings.targets, strict=False):
         if isinstance(text, VyreError):
             raise text
         claim = Claim(str(path), each, text, test.nodeid, str(test.path))
         earlier = ledger.by_path.setdefault(claim.path.lower(), claim)
         if earlier is claim:
-            ledger.claims.append(claim)
-        elif earlier != claim:  # the same claim again is only a test being rerun
+            ledger.add(claim)
+        elif earlier != claim:  # a test may check the same thing twice
             store.check_clashes(
                 [(Path(earlier.path), earlier.test), (path, f"{claim.test} (pass name= to tell them apart)")]
             )
@@ -50,7 +51,7 @@ def conclude(ledger: Ledger, all_passed: bool) -> tuple[bool, str]:
     config, claims = ledger.config, sorted(set(ledger.claims))
     try:
         store.check_clashes((Path(claim.path), claim.test) for claim in claims)
-        texts = {Path(claim.path): claim.text for claim in claims if claim.test not in ledger.unpassed_tests}
+        texts = {Path(claim.path): claim.text for claim in claims if ledger.has_passed(claim)}
         folders = _whole_folders(ledger) if all_passed and not ledger.is_filtered() else {}
         if config.getoption("vyre_golden_update"):
             report = suite.commit(texts, folders, config.getoption("vyre_golden_prune"))
@@ -72,21 +73,21 @@ def _whole_folders(ledger: Ledger) -> dict[Path, list[str]]:
         targets[claim.module].add(claim.target)
     every_target = sorted(set().union(*targets.values()))
     folders = {}
-    for module, is_whole in sorted(ledger.modules.items()):
-        folder = ledger.folder_of(Path(module))
-        if is_whole:
-            folders[folder] = sorted(targets.get(module, every_target))
+    for module in ledger.whole_modules():
+        if module in targets or _is_named_like_tests(Path(module), ledger):
+            folders[ledger.folder_of(Path(module))] = sorted(targets.get(module, every_target))
     # A test module that has been deleted leaves its folder behind.
     for home in sorted({Path(module).parent for module in ledger.modules}):
         for folder in store.listing(ledger.goldens_in(home)):
-            if folder.is_dir() and not (home / f"{folder.name}.py").exists() and _is_named_like_tests(folder, ledger):
+            owner = home / f"{folder.name}.py"
+            if folder.is_dir() and not owner.exists() and _is_named_like_tests(owner, ledger):
                 folders[folder] = every_target
     return folders
 
 
-def _is_named_like_tests(folder: Path, ledger: Ledger) -> bool:
-    """Other folders there may be the `vyre golden` command's."""
-    return any(Path(f"{folder.name}.py").match(pattern) for pattern in ledger.config.getini("python_files"))
+def _is_named_like_tests(module: Path, ledger: Ledger) -> bool:
+    """A folder that is named after anything else may be the `vyre golden` command's."""
+    return any(module.match(pattern) for pattern in ledger.config.getini("python_files"))
 
 
 def _render(report: Report, config: pytest.Config) -> str:

@@ -5,6 +5,8 @@ Only the controller writes, once it knows which tests passed and that no two of 
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,13 +30,14 @@ class Claim(NamedTuple):
 class Ledger:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.claims: list[Claim] = []
+        #: By a test's module and id, the claims of its last attempt, and whether that passed.
+        self._claims: dict[tuple[str, str], list[Claim]] = {}
+        self._verdicts: dict[tuple[str, str], bool] = {}
         #: The claims of this process, by their path in lower case.
         self.by_path: dict[str, Claim] = {}
-        #: Each collected module's path, and whether none of its tests was left out.
-        self.modules: dict[str, bool] = {}
-        self.unpassed_tests: set[str] = set()
-        self._module_of: dict[str, str] = {}
+        #: By each module's path, how many tests it has before any are left out.
+        self.modules: Counter[str] = Counter()
+        self._running = "", ""
         self._summary = ""
 
     def goldens_in(self, home: Path) -> Path:
@@ -52,29 +55,60 @@ class Ledger:
         chose_tests = any("::" in argument for argument in self.config.args)
         return chose_tests or any(self.config.getoption(name, None) for name in _FILTERS)
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._module_of[item.nodeid] = str(item.path)
-        self.modules.setdefault(str(item.path), True)
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for claims in self._claims.values() for claim in claims]
 
-    def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self.modules.update({str(item.path): False for item in items if hasattr(item, "path")})
+    def add(self, claim: Claim) -> None:
+        self._claims.setdefault((claim.module, claim.test), []).append(claim)
+
+    def has_passed(self, claim: Claim) -> bool:
+        return self._verdicts.get((claim.module, claim.test), False)
+
+    def whole_modules(self) -> list[str]:
+        """Those whose every test was seen to pass. There are too many ways to leave one out to look for them."""
+        passes = Counter(module for (module, _), passed in self._verdicts.items() if passed)
+        spoilt = {module for (module, _), passed in self._verdicts.items() if not passed}
+        return sorted(path for path, count in self.modules.items() if passes[path] >= count and path not in spoilt)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.modules[str(item.path)] += 1
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        outcome = yield
+        if isinstance(collector, pytest.Class) and not outcome.excinfo and not outcome.get_result().passed:
+            self.modules[str(collector.path)] += 1  # for the tests that it would have had
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A test that is run again starts afresh."""
+        self._running = str(item.path), item.nodeid
+        self._verdicts.pop(self._running, None)
+        for claim in self._claims.pop(self._running, ()):
+            self.by_path.pop(claim.path.lower(), None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not report.passed:
-            self.unpassed_tests.add(report.nodeid)
-            if report.nodeid in self._module_of:
-                self.modules[self._module_of[report.nodeid]] = False
+        if report.nodeid != self._running[1]:
+            return  # it ran in another process, which has its claims
+        # An update passes any text, so passing is no news about a test that is expected to fail.
+        if not report.passed or hasattr(report, "wasxfail"):
+            self._verdicts[self._running] = False
+        elif report.when == "call":
+            self._verdicts.setdefault(self._running, True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        claims, modules = getattr(node, "workeroutput", {}).get(_KEY, ((), {}))
-        self.claims += (Claim(*claim) for claim in claims)
-        self.modules.update({path: is_whole and self.modules.get(path, True) for path, is_whole in modules.items()})
+        claims, verdicts, modules = getattr(node, "workeroutput", {}).get(_KEY, ((), {}, {}))
+        for claim in claims:
+            self.add(Claim(*claim))
+        self._verdicts |= {test: passed and self._verdicts.get(test, True) for test, passed in verdicts.items()}
+        self.modules |= Counter(modules)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self.config, "workeroutput"):
-            self.config.workeroutput[_KEY] = [tuple(claim) for claim in self.claims], self.modules
-        elif self.claims and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            self.config.workeroutput[_KEY] = [tuple(claim) for claim in self.claims], self._verdicts, dict(self.modules)
+        elif self._claims and _has_finished(session):
             from .fixture import conclude
 
             is_well, self._summary = conclude(self, all_passed=session.exitstatus == pytest.ExitCode.OK)
@@ -85,3 +119,10 @@ class Ledger:
         if self._summary:
             terminalreporter.section("vyre golden")
             terminalreporter.line(self._summary)
+
+
+def _has_finished(session: pytest.Session) -> bool:
+    """Whether it ran as far as it was asked to. xdist calls the stop that `-x` asks for an interruption."""
+    if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+        return 0 < (session.config.getoption("maxfail") or 0) <= session.testsfailed
+    return session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
