@@ -35,8 +35,8 @@ except DeviceError as error:
     sys.exit(f"gpu_check: this needs an NVIDIA GPU of sm_80 or later: {error.problem}")
 END
 
-# This -m replaces the default one, which leaves out the sweeps.
-step tests "$PYTHON" -m pytest -q -m gpu
+# This -m replaces the default one, which leaves out the sweeps. The folder left out needs jsonschema, and no GPU.
+step tests "$PYTHON" -m pytest -q -m gpu --ignore tests/descriptor
 
 if command -v compute-sanitizer >/dev/null; then
     for tool in memcheck racecheck; do
