@@ -142,3 +142,11 @@ def test_any_name_stays_one_file_in_the_folder(tmp_path):
 def test_bad_calls(tmp_path, kernels, options, message):
     with pytest.raises(vy.GoldenError, match=message):
         golden.check(kernels, **{"targets": "sm_80", "dir": tmp_path, **options})
+
+
+def test_a_function_that_needs_arguments_is_named(tmp_path):
+    def scaled(factor):
+        return saxpy()
+
+    with pytest.raises(vy.DescriptorError, match="scaled: the function needs arguments"):
+        golden.check({"k": scaled}, targets="sm_80", dir=tmp_path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ..descriptor import KernelDescriptor
 from ..emit_ptx.pipeline import Emitted, KernelStats, compile_descriptor
+from ..errors import DescriptorError
 from ..lower.passes import make_options
 from ..targets import ComputeCapability
 from .assembler import Assembled, Resources, assemble
@@ -41,7 +43,15 @@ def descriptor_of(source: KernelDescriptor | HasDescriptor) -> KernelDescriptor:
 
 def build_descriptor(source: Any) -> Any:
     """As `descriptor_of`, but the source may also be a function that makes it."""
-    return descriptor_of(source() if callable(source) and not hasattr(source, "descriptor") else source)
+    if not callable(source) or hasattr(source, "descriptor"):
+        return descriptor_of(source)
+    try:
+        inspect.signature(source).bind()
+    except (TypeError, ValueError):
+        name = getattr(source, "__name__", repr(source))
+        fix = "call it yourself, or wrap it in a function that takes none"
+        raise DescriptorError("the function needs arguments", where=name, fix=fix) from None
+    return descriptor_of(source())
 
 
 class Kernel:
