@@ -1,4 +1,4 @@
-"""Other compilers' PTX for seven kernels, with arguments and NumPy's answers."""
+"""Other compilers' assembly for seven kernels, with arguments and NumPy's answers."""
 
 import json
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 
 import vyre_py as vy
 from tests.shared_data import SHARED
+from tests.sim.amdgcn import clang
 from vyre_py.runtime.nvrtc import compile_cuda
 
 KERNELS = ("saxpy", "softmax", "layernorm", "gelu", "gemm", "attn64", "attn128")
@@ -93,21 +94,26 @@ _TABLE = {
 
 
 @cache
-def _compiled(compiler, kernel):
+def _compiled(compiler, kernel, target):
     """The text, its threads and its dynamic shared bytes."""
     peers = SHARED / "peers"
     if compiler == "triton":
         settings = json.loads((peers / "triton" / "launch.json").read_text())
-        (row,) = (row for row in settings if (row["kernel"], row["target"]) == (kernel, "sm_80"))
-        return (peers / "triton" / f"{kernel}.sm_80.ptx").read_text(), row["threads"], row["shared"]
+        (row,) = (row for row in settings if (row["kernel"], row["target"]) == (kernel, target))
+        (path,) = (peers / "triton").glob(f"{kernel}.{target}.*")
+        return path.read_text(), row["threads"], row["shared"]
     _, source, threads, shared_bytes = _TABLE[kernel]
+    if compiler == "clang":
+        # The source takes any chip but gfx942 for one of 32 lanes.
+        wide = ["-D__gfx942__"] if target in clang.CDNA else []
+        return clang.compile_hip(peers / "src" / source, target, f"-DK_{kernel}", *wide), threads, shared_bytes
     options = [f"-DK_{kernel}", "-DINFINITY=__int_as_float(0x7f800000)"]
     return compile_cuda((peers / "src" / source).read_text(), options=options), threads, shared_bytes
 
 
-def case(compiler, kernel, **sizes):
+def case(compiler, kernel, target="sm_80", **sizes):
     """A fresh, seeded case."""
-    text, threads, shared_bytes = _compiled(compiler, kernel)
+    text, threads, shared_bytes = _compiled(compiler, kernel, target)
     random = np.random.default_rng(KERNELS.index(kernel))
     problem = _TABLE[kernel][0](lambda *shape: random.standard_normal(shape, np.float32), **sizes)
     arguments, grid, output, expected, tolerance = problem

@@ -22,7 +22,7 @@ from .scalars import numpy_type, pack_for_ptx, pack_scalar
 from .streams import choose_stream
 
 if TYPE_CHECKING:
-    from ..sim.ptx import Entry
+    from ..sim import amdgcn, ptx
 
 _MAX_U32 = 2**32 - 1
 _POINTER_SIZE = 8
@@ -170,7 +170,9 @@ def _size(call: Call, signature: Signature, grid: Any, element_count: Any) -> No
     call.element_count = call.grid[0] * width if element_count is None else element_count
 
 
-def bind_foreign(entry: Entry, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any) -> Call:
+def bind_foreign(
+    entry: ptx.Entry | amdgcn.Entry, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any
+) -> Call:
     """For a kernel known only by its text, which may read and write whatever it is given."""
     _check_count(arguments, [param.name for param in entry.params])
     if block is None and entry.required_block is None:

@@ -1,9 +1,10 @@
-"""PTX that is ready to run, and the choice of the device that runs it."""
+"""Assembly that is ready to run, and the choice of the device that runs it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..sim.ptx import Entry, Module
 
 _DEVICES = ("auto", "cuda", "hip", "sim")
+_AMDGCN = re.compile(r"^[ \t]*\.(amdgcn_target|amdhsa_kernel)\b", re.MULTILINE)
 
 
 class Executable:
@@ -28,28 +30,6 @@ class Executable:
         self._trap_tags = trap_tags
         self._trap_symbol = None if trap_tags is None else TRAP_RECORD.name
         self._on_gpu = cuda.Launcher(text, entry_name, self._trap_symbol)
-
-    @classmethod
-    def from_text(cls, text: str | bytes, entry_name: str | None) -> Executable:
-        from ..sim.ptx import parse
-
-        if isinstance(text, bytes | bytearray):
-            text = text.rstrip(b"\0").decode(errors="replace")
-        if not isinstance(text, str):
-            raise AssemblyError(f"expected PTX text, got a {type(text).__name__}", fix="pass the text itself")
-        text = text.removeprefix("\ufeff")
-        module = parse(text)
-        if not module.entries:
-            raise AssemblyError("the text has no kernel", fix="pass PTX with a `.entry`")
-        if entry_name is None and len(module.entries) > 1:
-            raise AssemblyError("the text has several kernels", fix=f"choose with entry=: {', '.join(module.entries)}")
-        entry_name = next(iter(module.entries)) if entry_name is None else entry_name
-        if not isinstance(entry_name, str) or entry_name not in module.entries:
-            fix = suggest(str(entry_name), module.entries)
-            raise AssemblyError(f"the text has no kernel {entry_name!r}", where="entry", fix=fix)
-        executable = cls(text, entry_name, module.target, () if TRAP_RECORD.name in module.variables else None)
-        executable.module = module
-        return executable
 
     @cached_property
     def module(self) -> Module:
@@ -78,11 +58,7 @@ class Executable:
 
     def _choose_gpu(self, call: Call, device: str, wants_simulator: bool) -> cuda.Gpu | None:
         """None means the simulator."""
-        where = "device"
-        if device == "auto" and os.environ.get("VYRE_DEVICE"):
-            where, device = "VYRE_DEVICE", os.environ["VYRE_DEVICE"]
-        if device not in _DEVICES:
-            raise LaunchError(f"{device!r} is not a device", where=where, fix=suggest(str(device), _DEVICES))
+        device, where = _resolve(device)
         if device == "hip":
             raise DeviceError("PTX does not run on HIP", where=where, fix='use "cuda", "sim" or "auto"')
         if device == "cuda" and wants_simulator:
@@ -95,3 +71,59 @@ class Executable:
             if device == "cuda" or any(array.is_on_device for array in call.arrays):
                 raise
             return None
+
+
+class AmdgcnExecutable:
+    """There is no launcher for AMD's GPUs, so this runs only on the simulator."""
+
+    def __init__(self, text: str, entry_name: str | None) -> None:
+        from ..sim.amdgcn import parse
+
+        self.module = parse(text)
+        self.entry = self.module.entries[_choose_entry(self.module.entries, entry_name, "an `.amdhsa_kernel`")]
+
+    def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
+        from .simulation import simulate_amdgcn
+
+        device, where = _resolve(device)
+        if device in ("cuda", "hip"):
+            problem = "AMDGCN does not run on CUDA" if device == "cuda" else "there is no HIP launcher"
+            raise DeviceError(problem, where=where, fix='use "sim" or "auto"')
+        return "sim", simulate_amdgcn(self.module, self.entry, call, workgroups, max_steps)
+
+
+def from_text(text: str | bytes, entry_name: str | None) -> Executable | AmdgcnExecutable:
+    if isinstance(text, bytes | bytearray):
+        text = text.rstrip(b"\0").decode(errors="replace")
+    if not isinstance(text, str):
+        raise AssemblyError(f"expected PTX or AMDGCN text, got a {type(text).__name__}", fix="pass the text itself")
+    text = text.removeprefix("\ufeff")
+    if _AMDGCN.search(text):
+        return AmdgcnExecutable(text, entry_name)
+    from ..sim.ptx import parse
+
+    module = parse(text)
+    entry_name = _choose_entry(module.entries, entry_name, "a `.entry`")
+    executable = Executable(text, entry_name, module.target, () if TRAP_RECORD.name in module.variables else None)
+    executable.module = module
+    return executable
+
+
+def _choose_entry(names: Collection[str], wanted: str | None, directive: str) -> str:
+    if not names:
+        raise AssemblyError("the text has no kernel", fix=f"pass text with {directive}")
+    if wanted is None and len(names) > 1:
+        raise AssemblyError("the text has several kernels", fix=f"choose with entry=: {', '.join(names)}")
+    if wanted is not None and (not isinstance(wanted, str) or wanted not in names):
+        raise AssemblyError(f"the text has no kernel {wanted!r}", where="entry", fix=suggest(str(wanted), names))
+    return next(iter(names)) if wanted is None else wanted
+
+
+def _resolve(device: str) -> tuple[str, str]:
+    """The device that is meant, and what named it."""
+    where = "device"
+    if device == "auto" and os.environ.get("VYRE_DEVICE"):
+        where, device = "VYRE_DEVICE", os.environ["VYRE_DEVICE"]
+    if device not in _DEVICES:
+        raise LaunchError(f"{device!r} is not a device", where=where, fix=suggest(str(device), _DEVICES))
+    return device, where

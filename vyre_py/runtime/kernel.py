@@ -18,7 +18,7 @@ from .assembler import Assembled, Resources, assemble
 
 if TYPE_CHECKING:
     from ..sim.counters import Counters
-    from .executable import Executable
+    from .executable import AmdgcnExecutable, Executable
 
 #: A count for x, or for up to three axes.
 Extent = int | Sequence[int]
@@ -135,9 +135,9 @@ def compile(
 
 
 class LoadedKernel:
-    """One kernel of anyone's PTX. Make one with `load`."""
+    """One kernel of anyone's PTX or AMDGCN. Make one with `load`."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable | AmdgcnExecutable) -> None:
         self._executable = executable
 
     def launch(
@@ -160,10 +160,10 @@ class LoadedKernel:
 
 
 def load(text: str | bytes, *, entry: str | None = None) -> LoadedKernel:
-    """Reads PTX. `entry` names the kernel if there are several."""
-    from .executable import Executable
+    """Reads PTX or AMDGCN. `entry` names the kernel if there are several."""
+    from .executable import from_text
 
-    return LoadedKernel(Executable.from_text(text, entry))
+    return LoadedKernel(from_text(text, entry))
 
 
 def interpret(

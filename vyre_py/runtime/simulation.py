@@ -1,10 +1,10 @@
-"""Runs a checked call on the PTX simulator or the descriptor interpreter. Both work on the caller's own memory."""
+"""Runs a checked call on a simulator or the descriptor interpreter. Both work on the caller's own memory."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from ..sim.memory import GlobalMemory
 from .arrays import Array, host_bytes
 from .calls import Call, bind_declared
 from .extents import as_block, as_workgroups, whole_number
+
+if TYPE_CHECKING:
+    from ..sim import amdgcn
 
 
 def _map(call: Call) -> tuple[GlobalMemory, dict[Array, int]]:
@@ -50,6 +53,18 @@ def simulate(
     program = ptx.Program(module, memory)
     counters = program.run(entry, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
     return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
+
+
+def simulate_amdgcn(
+    module: amdgcn.Module, entry: amdgcn.Entry, call: Call, workgroups: Any, max_steps: Any
+) -> Counters:
+    from ..sim.amdgcn import run
+
+    memory, placed = _map(call)
+    limits = _limits(call, workgroups, max_steps)
+    if 0 in call.grid:
+        return Counters()
+    return run(module, entry, memory, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
 
 
 def interpret_descriptor(

@@ -17,6 +17,12 @@ FIXES = {
     "divergent-warp": "make the member mask name exactly the lanes that reach the instruction",
     "runaway": "correct the loop's exit condition, or raise max_steps if it does end",
     "trap": "correct the input or launch that leads to the trap",
+    "missing-wait": "wait on that counter first",
+    "lds-in-flight": "wait on that counter before the barrier",
+    "hazard": "put the wait, an s_nop or other instructions between the two, on every path",
+    "register-count": "declare every register that the code names",
+    "buffer-descriptor": "use a raw descriptor with no stride, and a scalar offset of zero where it must mask",
+    "matrix-lanes": "enable every lane, and on RDNA 3 give both halves of the wave the same A and B",
 }
 
 
