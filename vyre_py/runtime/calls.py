@@ -174,7 +174,8 @@ def bind_foreign(
     entry: ptx.Entry | amdgcn.Entry, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any
 ) -> Call:
     """For a kernel known only by its text, which may read and write whatever it is given."""
-    _check_count(arguments, [param.name for param in entry.params])
+    params: Sequence[ptx.Param | amdgcn.Param] = entry.params
+    _check_count(arguments, [param.name for param in params])
     if block is None and entry.required_block is None:
         raise LaunchError(f"{entry.name} does not say how large its workgroup is", fix="pass block=")
     block = as_block(entry.required_block if block is None else block)
@@ -186,8 +187,8 @@ def bind_foreign(
     call = Call(
         [], as_grid(grid), block, choose_stream(stream, arguments), whole_number(shared_bytes, "shared_bytes", 0, room)
     )
-    call.offsets = [param.offset for param in entry.params]
-    for position, (param, argument) in enumerate(zip(entry.params, arguments, strict=True)):
+    call.offsets = [param.offset for param in params]
+    for position, (param, argument) in enumerate(zip(params, arguments, strict=True)):
         label = f"argument {position} ({param.name})"
         if not is_array(argument):
             call.arguments.append(pack_for_ptx(argument, param.type, param.size, label))

@@ -83,13 +83,13 @@ class AmdgcnExecutable:
         self.entry = self.module.entries[_choose_entry(self.module.entries, entry_name, "an `.amdhsa_kernel`")]
 
     def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
-        from .simulation import simulate_amdgcn
+        from .simulation import simulate
 
         device, where = _resolve(device)
         if device in ("cuda", "hip"):
             problem = "AMDGCN does not run on CUDA" if device == "cuda" else "there is no HIP launcher"
             raise DeviceError(problem, where=where, fix='use "sim" or "auto"')
-        return "sim", simulate_amdgcn(self.module, self.entry, call, workgroups, max_steps)
+        return "sim", simulate(self.module, self.entry.name, call, None, workgroups, max_steps)[0]
 
 
 def from_text(text: str | bytes, entry_name: str | None) -> Executable | AmdgcnExecutable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,12 @@ from ..descriptor import KernelDescriptor
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
 from ..errors import LaunchError
-from ..sim import ptx
+from ..sim import amdgcn, ptx
 from ..sim.counters import Counters
 from ..sim.memory import GlobalMemory
 from .arrays import Array, host_bytes
 from .calls import Call, bind_declared
 from .extents import as_block, as_workgroups, whole_number
-
-if TYPE_CHECKING:
-    from ..sim import amdgcn
 
 
 def _map(call: Call) -> tuple[GlobalMemory, dict[Array, int]]:
@@ -43,28 +40,16 @@ def _limits(call: Call, workgroups: Any, max_steps: Any) -> dict[str, Any]:
 
 
 def simulate(
-    module: ptx.Module, entry: str, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
+    module: ptx.Module | amdgcn.Module, entry: str, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
 ) -> tuple[Counters, list[int] | None]:
     """Returns the counters and the trap record."""
     memory, placed = _map(call)
     limits = _limits(call, workgroups, max_steps)
     if 0 in call.grid:
         return Counters(), None
-    program = ptx.Program(module, memory)
+    program = ptx.Program(module, memory) if isinstance(module, ptx.Module) else amdgcn.Program(module, memory)
     counters = program.run(entry, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
     return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
-
-
-def simulate_amdgcn(
-    module: amdgcn.Module, entry: amdgcn.Entry, call: Call, workgroups: Any, max_steps: Any
-) -> Counters:
-    from ..sim.amdgcn import run
-
-    memory, placed = _map(call)
-    limits = _limits(call, workgroups, max_steps)
-    if 0 in call.grid:
-        return Counters()
-    return run(module, entry, memory, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
 
 
 def interpret_descriptor(

@@ -67,7 +67,7 @@ def _start(module: Module, entry: Entry) -> int:
     if not entry.settings["user_sgpr_kernarg_preload_length"]:
         return label
     # No instruction of a prologue is shorter than 4 bytes.
-    for position in module.alignments.values():
+    for position in module.alignments:
         if label < position <= label + 64:
             return position
     raise Refusal("preloaded arguments need a prologue that ends in `.p2align 8`").at(f"line {entry.line}")

@@ -143,7 +143,9 @@ OPERATIONS: dict[str, Operation] = {
     # Its sources are never flushed.
     **family(
         "f32 = b32 b32 b32 vcc",
-        div_fmas_f32=lambda a, b, c, flags: _div_fmas(*(bits.view(np.float32) for bits in (a, b, c)), flags),
+        div_fmas_f32=lambda a, b, c, flags: _div_fmas(
+            a.view(np.float32), b.view(np.float32), c.view(np.float32), flags
+        ),
     ),
     **family("f32 = f32 f32 f32", div_fixup_f32=_div_fixup),
     **family("u32 = f16 f16", pack_b32_f16=lambda low, high: _bits(high).astype(np.uint32) << 16 | _bits(low)),

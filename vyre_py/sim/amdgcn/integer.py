@@ -95,7 +95,9 @@ def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
     for place in (0, 8, 16, 24):
         pick = _wide(selectors) >> place & 0xFF
         sign = (pair >> (pick & 3) * 16 + 15 & 1) * 0xFF
-        byte = np.select([pick < 8, pick < 12, pick == 12], [pair >> (pick & 7) * 8 & 0xFF, sign, 0], 0xFF)
+        byte = np.select(
+            [pick < 8, pick < 12, pick == 12], [pair >> (pick & 7) * 8 & 0xFF, sign, pick * 0], np.uint64(0xFF)
+        )
         result = result | byte << place
     return result
 

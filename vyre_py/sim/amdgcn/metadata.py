@@ -58,12 +58,12 @@ _IRRELEVANT = re.compile(
 )
 
 
-def kernels(notes: str) -> dict[str, dict[str, Any]]:
+def kernels(notes: list[str]) -> dict[str, dict[str, Any]]:
     """Each kernel's metadata, by the symbol of its descriptor."""
     import yaml
 
     try:
-        return {kernel[".symbol"]: kernel for kernel in yaml.load(notes, yaml.BaseLoader)["amdhsa.kernels"]}
+        return {kernel[".symbol"]: kernel for kernel in yaml.load("\n".join(notes), yaml.BaseLoader)["amdhsa.kernels"]}
     except (yaml.YAMLError, KeyError, TypeError):
         raise Refusal("it is not YAML that lists `amdhsa.kernels` by `.symbol`").at(".amdgpu_metadata") from None
 

@@ -1,23 +1,21 @@
-"""Splits LLVM's assembly syntax into instructions, labels, kernel descriptors and metadata."""
+"""Splits LLVM's assembly syntax into instructions, labels, variables, kernel descriptors and metadata."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from vyre_py.errors import AssemblyError, suggest
-from vyre_py.sim.amdgcn import metadata
+from vyre_py.sim.amdgcn import data, metadata
 from vyre_py.sim.amdgcn.chips import CHIPS
-from vyre_py.sim.amdgcn.syntax import Instruction, Module, Refusal
+from vyre_py.sim.amdgcn.syntax import Instruction, Module, Refusal, Variable, integer
 
-_TARGET = re.compile(r'^\s*\.amdgcn_target\s+"[^"]*-(gfx\w+)([^"]*)"', re.MULTILINE)
-_COMMENT = re.compile(r";.*|//.*")
+_TARGET = re.compile(r'^[ \t]*\.amdgcn_target\s+"[^"]*-(gfx\w+)([^"]*)"', re.MULTILINE)
+_BEFORE_COMMENT = re.compile(r'(?:[^;/"]+|"(?:[^"\\]|\\.)*"|/(?!/))*')
 _LABEL = re.compile(r"([\w.$]+):\s*")
-_ALIGNS_TO_256 = re.compile(r"\.p2align\s+8\b")
-_BREAKS_CODE = re.compile(r"\.(section|text|rodata|data|bss|byte|short|long|quad|fill|zero|asci[iz]|[su]leb128)")
+_SECTION = re.compile(r'"?\.(text|rodata|data|bss)\b')
 _HARMLESS = re.compile(
-    r"\.(amdgcn_target|amdhsa_code_object_version|globl|global|protected|hidden|weak|type|size|set|p2alignl?|file|loc"
-    r"|cfi_\w+|ident|addrsig(_sym)?)"
+    r"\.(amdgcn_target|amdhsa_code_object_version|globl|global|protected|hidden|weak|local|type|set|file|loc"
+    r"|cfi_\w+|ident|addrsig(_sym)?|[su]leb128)"
 )
 
 
@@ -28,53 +26,97 @@ def parse(text: str) -> Module:
     if target[1] not in CHIPS:
         raise AssemblyError(f"{target[1]} is not simulated", fix=suggest(target[1], CHIPS))
     chip = CHIPS[target[1]]
-    module = Module(chip, xnack=chip.is_cdna and "xnack-" not in target[2])
-    descriptors: dict[str, tuple[int, list[str]]] = {}
-    notes: list[str] = []
-    lines = enumerate(text.split("\n"), start=1)
-    for number, line in lines:
-        try:
-            statement = _take_labels(module, " ".join(_COMMENT.sub("", line).split()))
-            word, _, rest = statement.partition(" ")
-            if word == ".amdhsa_kernel":
-                descriptors[rest] = number, [_COMMENT.sub("", each) for each in _until(".end_amdhsa_kernel", lines)]
-            elif word == ".amdgpu_metadata":
-                notes = _until(".end_amdgpu_metadata", lines)
-            elif _ALIGNS_TO_256.match(statement):
-                module.alignments[number] = len(module.code)
-            elif _BREAKS_CODE.fullmatch(word):
+    return _Parser(text, Module(chip, xnack=chip.is_cdna and "xnack-" not in target[2])).parse()
+
+
+def _uncommented(line: str) -> str:
+    if ";" in line or "//" in line:
+        found = _BEFORE_COMMENT.match(line)
+        line = found[0] if found else line
+    return line.strip()
+
+
+class _Parser:
+    def __init__(self, text: str, module: Module) -> None:
+        self._module = module
+        self._lines = enumerate(text.split("\n"), start=1)
+        #: None is a section that no kernel can see, such as one for a debugger.
+        self._section: str | None = "text"
+        self._variable: Variable | None = None
+        self._descriptors: dict[str, tuple[int, list[str]]] = {}
+        self._notes: list[str] = []
+
+    def parse(self) -> Module:
+        module = self._module
+        for number, line in self._lines:
+            try:
+                statement = _uncommented(line)
+                while ":" in statement and (label := _LABEL.match(statement)):
+                    self._define(label[1], number)
+                    statement = statement[label.end() :]
+                if statement.startswith("."):
+                    word, *rest = statement.split(None, 1)
+                    self._directive(word, "".join(rest), number)
+                elif statement and self._section != "text":
+                    raise Refusal("an instruction stands outside .text")
+                elif statement:
+                    module.code.append(Instruction(number, " ".join(statement.split())))
+            except Refusal as refusal:
+                raise refusal.at(f"line {number}") from None
+        module.code.append(None)
+        described = metadata.kernels(self._notes) if self._descriptors else {}
+        for name, (number, directives) in self._descriptors.items():
+            try:
+                if name not in module.labels:
+                    raise Refusal(f"there is no label {name}")
+                module.entries[name] = metadata.entry(module.chip, name, number, directives, described)
+            except Refusal as refusal:
+                raise refusal.at(f"line {number}") from None
+        return module
+
+    def _define(self, name: str, line: int) -> None:
+        module = self._module
+        if name in module.labels or name in module.variables:
+            raise Refusal(f"the label {name} is defined twice")
+        if self._section == "text":
+            module.labels[name] = len(module.code)
+        elif self._section:
+            self._variable = module.variables[name] = Variable(name, line, writable=self._section != "rodata")
+
+    def _directive(self, word: str, rest: str, line: int) -> None:
+        module = self._module
+        if word == ".amdhsa_kernel":
+            self._descriptors[rest] = line, [_uncommented(each) for each in self._until(".end_amdhsa_kernel")]
+        elif word == ".amdgpu_metadata":
+            self._notes = self._until(".end_amdgpu_metadata")
+        elif word in (".section", ".text", ".rodata", ".data", ".bss"):
+            found = _SECTION.match(rest if word == ".section" else word)
+            self._section, self._variable = found[1] if found else None, None
+        elif word in (".p2align", ".p2alignl", ".balign"):
+            # Every variable gets an address of its own, so padding belongs to none.
+            self._variable = None
+            if self._section == "text" and rest.split(",")[0] == ("256" if word == ".balign" else "8"):
+                module.alignments.append(len(module.code))
+        elif word in data.DIRECTIVES:
+            if self._section == "text":
                 module.code.append(None)
-            elif word and not word.startswith("."):
-                module.code.append(Instruction(number, statement))
-            elif word and not _HARMLESS.fullmatch(word):
-                raise Refusal(f"the directive {word} is not known")
-        except Refusal as refusal:
-            raise refusal.at(f"line {number}") from None
-    module.code.append(None)
-    described = metadata.kernels("\n".join(notes))
-    for name, (number, directives) in descriptors.items():
-        try:
-            if name not in module.labels:
-                raise Refusal(f"there is no label {name}")
-            module.entries[name] = metadata.entry(chip, name, number, directives, described)
-        except Refusal as refusal:
-            raise refusal.at(f"line {number}") from None
-    return module
+            elif self._variable:
+                data.append(self._variable, word, rest)
+        elif word in (".comm", ".lcomm"):
+            name, size, *_ = (*map(str.strip, rest.split(",")), "")
+            module.variables[name] = Variable(name, line, writable=True)
+            data.append(module.variables[name], ".zero", size)
+        elif word == ".size":
+            name, _, size = map(str.strip, rest.partition(","))
+            if (variable := module.variables.get(name)) and size.isdigit() and integer(size) > variable.size > 0:
+                raise Refusal(f"{name} is given {variable.size} bytes, and a .size of {size}")
+        elif not _HARMLESS.fullmatch(word):
+            raise Refusal(f"the directive {word} is not known")
 
-
-def _take_labels(module: Module, statement: str) -> str:
-    while label := _LABEL.match(statement):
-        if label[1] in module.labels:
-            raise Refusal(f"the label {label[1]} is defined twice")
-        module.labels[label[1]] = len(module.code)
-        statement = statement[label.end() :]
-    return statement
-
-
-def _until(end: str, lines: Iterator[tuple[int, str]]) -> list[str]:
-    taken = []
-    for _, line in lines:
-        if line.split()[:1] == [end]:
-            return taken
-        taken.append(line)
-    raise Refusal(f"{end} is missing")
+    def _until(self, end: str) -> list[str]:
+        taken: list[str] = []
+        for _, line in self._lines:
+            if line.lstrip().startswith(end):
+                return taken
+            taken.append(line)
+        raise Refusal(f"{end} is missing")

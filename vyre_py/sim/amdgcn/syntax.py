@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from vyre_py.errors import AssemblyError
 from vyre_py.sim.amdgcn.chips import Chip
+
+INTEGER = re.compile(r"-?(0|[1-9]\d*|0x[\da-fA-F]+)")
 
 
 class Refusal(Exception):
@@ -15,8 +19,13 @@ class Refusal(Exception):
         return AssemblyError(str(self), where=place, fix="correct the text, or avoid what the simulator does not model")
 
 
-@dataclass(frozen=True, slots=True)
-class Instruction:
+def integer(text: str) -> int:
+    if not INTEGER.fullmatch(text):
+        raise Refusal(f"{text or 'nothing'} is not an integer")
+    return int(text, 0)
+
+
+class Instruction(NamedTuple):
     line: int
     text: str
 
@@ -39,7 +48,23 @@ class Param:
         return f"b{8 * self.size}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
+class Variable:
+    """A label in a data section, with the bytes that follow it."""
+
+    name: str
+    line: int
+    writable: bool
+    initial: bytearray = field(default_factory=bytearray)
+    #: The offsets that hold an address, each with its symbol and what is added to that.
+    pointers: dict[int, tuple[str, int]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.initial)
+
+
+@dataclass(eq=False, slots=True)
 class Entry:
     name: str
     line: int
@@ -51,6 +76,8 @@ class Entry:
     argument_bytes: int
     max_threads: int
     required_block: tuple[int, int, int] | None
+    #: The simulator's decoding of the code, kept for the next `Program`.
+    decoded: object = field(default=None, repr=False)
 
     @property
     def static_shared_bytes(self) -> int:
@@ -62,9 +89,14 @@ class Module:
     chip: Chip
     #: Whether a memory instruction may be replayed after a page fault.
     xnack: bool
-    #: None stands where data or another section breaks the run of instructions.
+    #: None stands where data breaks the run of instructions.
     code: list[Instruction | None] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
-    #: The lines that align code to 256 bytes, each with the position of the instruction that follows.
-    alignments: dict[int, int] = field(default_factory=dict)
+    #: The positions of the instructions that are aligned to 256 bytes.
+    alignments: list[int] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+
+    @property
+    def target(self) -> str:
+        return self.chip.name
