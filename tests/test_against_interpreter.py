@@ -7,7 +7,9 @@ import vyre_py as vy
 from tests.kernels import assembles, compiled
 from tests.random_descriptors import program_from_seed, programs
 from tests.sim.interpreter import cases
-from vyre_py.targets import TARGETS
+from vyre_py.targets import Isa, targets_of
+
+TARGETS = [target.name for target in targets_of(Isa.PTX)]
 
 
 @pytest.mark.parametrize("name", cases.NAMES)

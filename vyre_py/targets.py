@@ -13,46 +13,75 @@ from .errors import TargetError, suggest
 MAX_WORKGROUP_THREADS = 1024
 MAX_WORKGROUP_SIZE = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
+#: The lowest budget that a user may set. NVIDIA's assembler takes no less.
+MIN_REGISTERS = 24
+
+
+class Isa(Enum):
+    PTX = "ptx"
+    AMDGCN = "amdgcn"
 
 
 class Feature(Enum):
     """Something that not every chip has. The value is its name in messages."""
 
+    # These three say that M16N8K16 compiles with such elements.
     MMA_F16 = "f16 MMA"
     MMA_BF16 = "bf16 MMA"
     MMA_TF32 = "tf32 MMA"
     MMA_FULL_DEPTH = "m16n8k16 in one instruction"
+    MFMA = "MFMA"
+    MFMA_DOUBLE_DEPTH = "MFMA of double depth"
+    WMMA_RDNA3 = "RDNA3 WMMA"
+    WMMA_RDNA4 = "RDNA4 WMMA"
     MATRIX_LOAD = "ldmatrix"
     ASYNC_COPY = "cp.async"
     SUBGROUP_REDUCE = "redux"
     PAIR_CONVERT = "f16x2 and bf16x2 conversion"
     FAST_TANH = "tanh.approx"
+    ATOMIC_ADD_F64 = "f64 atomic add"
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
+    isa: Isa
     max_shared_bytes: int
     features: frozenset[Feature]
-    #: The lowest version of the instruction set that names this chip.
-    isa_version: tuple[int, int]
     #: Each function with an approximate instruction, and that instruction's documented worst error in ulp.
     approximations: Mapping[str, int]
+    #: Whether the hardware's f32 atomic add flushes subnormals, in global and in shared memory. None: unknown.
+    atomic_add_flushes: tuple[bool | None, bool | None]
+    #: The lanes of a warp or a wave.
     subgroup_size: int = 32
-    #: Whether the hardware's f32 atomic add flushes subnormals, in global and in shared memory.
-    atomic_add_flushes: tuple[bool, bool] = (True, False)
+    #: The lowest version of PTX that names this chip.
+    isa_version: tuple[int, int] = (0, 0)
+
+
+_EVERY_MMA = (Feature.MMA_F16, Feature.MMA_BF16, Feature.MMA_TF32)
+_NVIDIA_FEATURES_SINCE = {
+    70: (Feature.ATOMIC_ADD_F64,),
+    75: (Feature.MMA_F16, Feature.MATRIX_LOAD, Feature.FAST_TANH),
+    80: (*_EVERY_MMA, Feature.MMA_FULL_DEPTH, Feature.ASYNC_COPY, Feature.SUBGROUP_REDUCE, Feature.PAIR_CONVERT),
+}
 
 
 def _nvidia(sm: int, shared_kib: int, isa_version: tuple[int, int]) -> Target:
-    turing = {Feature.MMA_F16, Feature.MATRIX_LOAD, Feature.FAST_TANH}
-    features = frozenset(Feature if sm >= 80 else turing if sm >= 75 else ())
+    features = frozenset(each for since, added in _NVIDIA_FEATURES_SINCE.items() if sm >= since for each in added)
     approximations = {"recip": 1, "sqrt": 2, "rsqrt": 2, "exp2": 2}
     if Feature.FAST_TANH in features:
         approximations["tanh"] = 2**13  # a relative error of 2^-11
-    return Target(f"sm_{sm}", shared_kib * 1024, features, isa_version, approximations)
+    return Target(f"sm_{sm}", Isa.PTX, shared_kib * 1024, features, approximations, (True, False), 32, isa_version)
 
 
-#: Oldest first.
+def _amd(name: str, wave: int, shared_kib: int, *features: Feature) -> Target:
+    # The instructions are good to 1 ulp. Reaching subnormal results by squaring costs exp2 more.
+    approximations = {"recip": 1, "sqrt": 1, "rsqrt": 1, "exp2": 4}
+    flushes = (name == "gfx90a", None)
+    return Target(name, Isa.AMDGCN, shared_kib * 1024, frozenset(features + _EVERY_MMA), approximations, flushes, wave)
+
+
+#: Each vendor's oldest first.
 TARGETS = {
     target.name: target
     for target in (
@@ -64,8 +93,17 @@ TARGETS = {
         _nvidia(90, 227, (7, 8)),
         _nvidia(100, 227, (8, 6)),
         _nvidia(120, 99, (8, 7)),
+        _amd("gfx90a", 64, 64, Feature.MFMA, Feature.ATOMIC_ADD_F64),
+        _amd("gfx942", 64, 64, Feature.MFMA, Feature.ATOMIC_ADD_F64),
+        _amd("gfx950", 64, 160, Feature.MFMA, Feature.MFMA_DOUBLE_DEPTH, Feature.ATOMIC_ADD_F64),
+        _amd("gfx1100", 32, 64, Feature.WMMA_RDNA3),
+        _amd("gfx1201", 32, 64, Feature.WMMA_RDNA4),
     )
 }
+
+
+def targets_of(isa: Isa) -> list[Target]:
+    return [target for target in TARGETS.values() if target.isa is isa]
 
 
 @dataclass(frozen=True, order=True)
@@ -100,20 +138,25 @@ class ComputeCapability:
         return self.major >= 8
 
 
-for _name in TARGETS:
-    setattr(ComputeCapability, _name.upper(), ComputeCapability(*divmod(int(_name[3:]), 10)))
+for _target in targets_of(Isa.PTX):
+    setattr(ComputeCapability, _target.name.upper(), ComputeCapability(*divmod(int(_target.name[3:]), 10)))
 
 
-def find_target(target: str | ComputeCapability) -> Target:
-    """The table's row for `sm_80`, `sm80`, `SM_80`, `8.0` or a `ComputeCapability`."""
+def find_target(target: str | ComputeCapability, isa: Isa | None = None) -> Target:
+    """The table's row for `gfx942`, `sm_80`, `sm80`, `SM_80`, `8.0` or a `ComputeCapability`."""
     name = str(target).strip().lower()
     if digits := re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d)", name):
         name = f"sm_{digits[1]}{digits[2]}"
-    if name not in TARGETS:
-        fix = f"use one of {', '.join(TARGETS)}" if digits else suggest(name, TARGETS)
-        raise TargetError(f"{str(target)!r} is not a target", fix=fix)
+    names = [each.name for each in TARGETS.values() if isa in (None, each.isa)]
+    if name not in names:
+        # The nearest spelling of a chip's number is another chip, and no good guess.
+        fix = f"use one of {', '.join(names)}" if digits or name.startswith("gfx") else suggest(name, names)
+        raise TargetError(f"{str(target)!r} is not a target{f' of {isa.name}' if isa else ''}", fix=fix)
     return TARGETS[name]
 
 
-def lowest_target_with(feature: Feature) -> Target:
-    return next(target for target in TARGETS.values() if feature in target.features)
+def targets_with(feature: Feature) -> str:
+    """For messages. NVIDIA's later chips keep every feature."""
+    having = [target for target in TARGETS.values() if feature in target.features]
+    nvidia = [f"{target.name} or later" for target in having if target.isa is Isa.PTX]
+    return ", or ".join(nvidia[:1] + [target.name for target in having if target.isa is Isa.AMDGCN])

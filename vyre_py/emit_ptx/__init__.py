@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ..descriptor import KernelDescriptor
 from ..errors import EmitError, TargetError
+from ..lower.ir import Options
 from ..lower.passes import FIRST_STAGE, make_options, run_passes
 from ..lower.rewrites.stats import OptimizationStats, size_of
-from ..targets import ComputeCapability
+from ..targets import ComputeCapability, Isa, find_target
 from .pipeline import PASSES, compile_descriptor, emit_function
 
 __all__ = [
@@ -40,6 +41,12 @@ class PtxEmitOptions:
         return cls(target=target)
 
 
+def _options(
+    target: ComputeCapability | str, optimize: bool = True, ulp_budget: int | None = None, subgroup_size: int = 32
+) -> Options:
+    return make_options(find_target(target, Isa.PTX).name, optimize, ulp_budget, subgroup_size=subgroup_size)
+
+
 def emit(desc: KernelDescriptor) -> str:
     return emit_with_target(desc, _DEFAULT_TARGET)
 
@@ -57,7 +64,7 @@ def emit_with_options(desc: KernelDescriptor, options: PtxEmitOptions) -> str:
         raise EmitError.InvalidDescriptor(
             f"subgroup_size is {size!r}", where="options", fix="use a power of two up to 32"
         )
-    return compile_descriptor(desc, make_options(options.target, False, options.ulp_budget, size)).text
+    return compile_descriptor(desc, _options(options.target, False, options.ulp_budget, size)).text
 
 
 def emit_optimized(desc: KernelDescriptor) -> str:
@@ -65,7 +72,7 @@ def emit_optimized(desc: KernelDescriptor) -> str:
 
 
 def emit_optimized_with_target(desc: KernelDescriptor, target: ComputeCapability | str) -> str:
-    return compile_descriptor(desc, make_options(target)).text
+    return compile_descriptor(desc, _options(target)).text
 
 
 def emit_optimized_with_stats(desc: KernelDescriptor) -> tuple[str, OptimizationStats]:
@@ -77,7 +84,7 @@ def emit_optimized_with_target_with_stats(
 ) -> tuple[str, OptimizationStats]:
     optional = {each.name for each in PASSES if each.is_optional}
     sizes = []
-    for stage, function in run_passes(desc, make_options(target), PASSES):
+    for stage, function in run_passes(desc, _options(target), PASSES):
         if stage == FIRST_STAGE or stage in optional:
             sizes.append(size_of(function))
     (ops_before, literals_before), (ops_after, literals_after) = sizes[0], sizes[-1]

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from ..lower import opcodes as k
 from ..lower.ir import BOOL, F32, F64, I32, I64, TRUE, Function, Op, Type, Value
+from ..lower.names import Symbols
 from ..lower.regalloc import Block, Instruction, Operand, RegisterClass, Tuple, VReg
-from .names import Symbols
 
 CLASSES = {
     BOOL: RegisterClass("%p"),

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from dataclasses import dataclass
-from typing import Any
 
 from ..descriptor import KernelDescriptor
-from ..descriptor.signature import Signature
 from ..errors import EmitError, TargetError, suggest
 from ..lower import passes
+from ..lower.abi import describe_abi
+from ..lower.emitted import Emitted, KernelStats
 from ..lower.ir import Function, Options
 from ..lower.regalloc import Allocation, allocate
-from .abi import describe_abi
 from .code import CLASSES, Code, Ptx
-from .printer import body_lines, print_allocated, print_module, print_selected
+from .printer import MAX_STATIC_SHARED_BYTES, body_lines, print_allocated, print_module, print_selected
 from .select import select
 from .subgroups import add_member_masks
 
@@ -23,26 +21,6 @@ STAGES = (passes.FIRST_STAGE, *(each.name for each in PASSES), "select", "alloca
 
 #: The bytes of parameters that a kernel may have, before PTX 8.1 and since.
 _OLD_PARAMETER_LIMIT, _PARAMETER_LIMIT = 4352, 32764
-
-
-@dataclass(frozen=True, slots=True)
-class KernelStats:
-    """Counts of the emitted text. NVIDIA's assembler allocates again: `Kernel.resources` has its figures."""
-
-    instructions: int
-    #: In 32-bit words; predicates are counted apart.
-    registers: int
-    predicates: int
-    shared_bytes: int
-    by_opcode: dict[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Emitted:
-    text: str
-    abi: dict[str, Any]
-    stats: KernelStats
-    signature: Signature
 
 
 def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitted:
@@ -65,7 +43,9 @@ def _fit_parameters(code: Code, size: int) -> None:
 
 def emit_function(function: Function) -> Emitted:
     code = select(function)
-    abi = describe_abi(code)
+    abi = describe_abi(
+        function, code.symbols, function.shared_bytes * (function.shared_bytes > MAX_STATIC_SHARED_BYTES)
+    )
     _fit_parameters(code, abi["parameter_bytes"])
     allocation = _allocate(code)
     body = list(body_lines(code, allocation))

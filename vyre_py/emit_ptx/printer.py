@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ..descriptor import BindingSlot, MemoryClass, Profile
 from ..lower.ir import TRAP_RECORD, Space
+from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment
 from ..lower.regalloc import Allocation, Move, Operand, Placed, Tuple, VReg
 from ..lower.regalloc.machine import regs_of
 from .code import CLASS_TYPES, Code, Ptx
-from .names import PARAMS_BUF, SHARED_ARENA, as_comment
 from .select_memory import scalar_suffix
 
 #: More than this must be declared `.extern`, and sized at launch.
@@ -84,6 +84,7 @@ def print_module(code: Code, allocation: Allocation[Ptx], body: Iterable[Line]) 
         *_parameters(code),
         ")",
         ".reqntid {}, {}, {}".format(*signature.block),
+        *([f".maxnreg {limit}"] if (limit := function.options.max_registers) else ()),
         "{",
         *(
             _statement(f".reg .{type_}", f"{regclass.name}<{allocation.counts[regclass]}>").text

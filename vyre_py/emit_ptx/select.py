@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from ..lower import opcodes as k
 from ..lower.ir import TRUE, Block, Function, Op, Opcode, Value
+from ..lower.names import as_comment, symbols_for
 from ..lower.regalloc import Edge, VReg
 from ..lower.regalloc.machine import regs_of
 from . import select_arithmetic, select_memory
 from .code import Code, LabelledBlock
-from .names import as_comment, symbols_for
 from .select_arithmetic import Selector
 
 

@@ -6,10 +6,10 @@ from ..descriptor import DataType, MemoryClass, MemoryOrdering, Profile
 from ..descriptor.value_types import STORAGE, Family
 from ..lower import opcodes as k
 from ..lower.ir import I32, I64, TRAP_RECORD, TRUE, Access, Buffer, Op, Opcode, Space, Value
+from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment
 from ..lower.regalloc import Tuple
 from ..lower.translate.conversions import register_type
 from .code import Code, Memory, Source
-from .names import PARAMS_BUF, SHARED_ARENA, as_comment
 from .select_arithmetic import Selector
 
 _ATOMICS = {

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from ..descriptor import KernelDescriptor
 from ..descriptor.verifier import resolve
-from ..emit_ptx.names import as_comment
-from ..emit_ptx.pipeline import compile_descriptor
 from ..errors import EmitError, GoldenError, VyreError
+from ..lower.names import as_comment
 from ..lower.passes import make_options
+from ..runtime.back_ends import compile_descriptor
 from ..targets import find_target
 
 _REFUSED = "// Refused: "

@@ -194,6 +194,10 @@ class Options:
     ulp_budget: int | None = None
     #: A width below the target's splits each of its subgroups.
     subgroup_size: int = 32
+    #: For each invocation.
+    max_registers: int | None = None
+    #: For each wave, on AMD. Tests lower it to force spills.
+    max_scalar_registers: int | None = None
 
 
 @dataclass(eq=False, slots=True)

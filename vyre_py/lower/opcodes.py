@@ -82,7 +82,8 @@ AWAIT_BYTES = Opcode("await_bytes", EFFECT)
 BARRIER = Opcode("barrier", EFFECT)
 
 # Subgroups. These see the active lanes.
-BALLOT = Opcode("ballot", PINNED, I32)
+#: [the result's type]
+BALLOT = Opcode("ballot", PINNED)
 #: value, lane
 SHUFFLE = Opcode("shuffle", PINNED)
 #: [the Opcode that combines, the small float that each step rounds to or None]

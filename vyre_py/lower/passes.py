@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..descriptor import KernelDescriptor
 from ..descriptor.verifier import resolve
 from ..errors import TargetError
-from ..targets import ComputeCapability, find_target
+from ..targets import MIN_REGISTERS, ComputeCapability, find_target
 from .ir import Function, Options
 from .rewrites.dead_code import prune
 from .rewrites.hoist import hoist
@@ -43,11 +43,19 @@ _FRAMES_PER_LEVEL = 12
 
 
 def make_options(
-    target: str | ComputeCapability, optimize: bool = True, ulp_budget: int | None = None, subgroup_size: int = 32
+    target: str | ComputeCapability,
+    optimize: bool = True,
+    ulp_budget: int | None = None,
+    *,
+    subgroup_size: int = 32,
+    max_registers: int | None = None,
 ) -> Options:
     if ulp_budget is not None and (type(ulp_budget) is not int or ulp_budget < 0):
         raise TargetError(f"{ulp_budget!r} is not an ulp_budget", fix="give a whole number of ulp, or None")
-    return Options(find_target(target), bool(optimize), ulp_budget, subgroup_size)
+    if max_registers is not None and (type(max_registers) is not int or max_registers < MIN_REGISTERS):
+        fix = f"give a whole number from {MIN_REGISTERS} up, or None"
+        raise TargetError(f"{max_registers!r} is not a max_registers", fix=fix)
+    return Options(find_target(target), bool(optimize), ulp_budget, subgroup_size, max_registers)
 
 
 def announce(stage: str, result: object) -> None:

@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..descriptor import KernelDescriptor
-from ..emit_ptx.pipeline import Emitted, KernelStats, compile_descriptor
 from ..errors import DescriptorError
+from ..lower.emitted import Emitted, KernelStats
 from ..lower.passes import make_options
 from ..targets import ComputeCapability
 from .assembler import Assembled, Resources, assemble
+from .back_ends import compile_descriptor
 
 if TYPE_CHECKING:
     from ..sim.counters import Counters
@@ -129,9 +130,11 @@ def compile(
     *,
     optimize: bool = True,
     ulp_budget: int | None = None,
+    max_registers: int | None = None,
 ) -> Kernel:
     """Verifies and compiles a descriptor, or anything with a `descriptor()` method."""
-    return Kernel(compile_descriptor(descriptor_of(source), make_options(target, optimize, ulp_budget)))
+    options = make_options(target, optimize, ulp_budget, max_registers=max_registers)
+    return Kernel(compile_descriptor(descriptor_of(source), options))
 
 
 class LoadedKernel:

@@ -56,7 +56,7 @@ def _bitcast(s: State, node: Node) -> Values:
 
 
 def _ballot(s: State, node: Node) -> Values:
-    return (s.b(k.BALLOT, s.scalars(node)[0]),)
+    return (s.b(k.BALLOT, s.scalars(node)[0], attr=register_type(node.results[0].type)),)
 
 
 def _shuffle(s: State, node: Node) -> Values:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ...descriptor import BindingSlot, KernelDescriptor, MemoryClass, Profile
 from ...descriptor.signature import Signature
 from ...descriptor.type_rules import alignment_of
 from ...descriptor.value_types import element_size
 from ...errors import EmitError
-from ...targets import MAX_WORKGROUP_SIZE, MAX_WORKGROUP_THREADS, TARGETS, Target
+from ...targets import MAX_WORKGROUP_SIZE, MAX_WORKGROUP_THREADS, Target, targets_of
 from ..ir import Buffer, Function, Options, Space
 
 _ARENA_ALIGNMENT = 16
@@ -19,6 +20,8 @@ _MAX_MEASURED_SLOT = 2**28
 
 def empty_function(descriptor: KernelDescriptor, signature: Signature, options: Options) -> Function:
     _check_dispatch(descriptor, options.target)
+    if descriptor.subgroup_size > 32:
+        options = replace(options, subgroup_size=descriptor.subgroup_size)
     hosts = [binding for binding in signature.parameters if binding.memory_class is not MemoryClass.Scalar]
     is_vyre = descriptor.profile is Profile.Vyre
     aliased_writes = not is_vyre and any(binding.is_writable and not binding.noalias for binding in hosts)
@@ -47,7 +50,7 @@ def _identity(binding: BindingSlot, space: Space) -> tuple[str, int, Space, int,
 
 def _check_shared(binding: BindingSlot, end: int, target: Target) -> None:
     if end > target.max_shared_bytes:
-        roomier = [each.name for each in TARGETS.values() if each.max_shared_bytes >= end]
+        roomier = [each.name for each in targets_of(target.isa) if each.max_shared_bytes >= end]
         raise EmitError.InvalidBinding(
             f"shared memory reaches {end} bytes, and {target.name} has {target.max_shared_bytes}",
             slot=binding.slot,
@@ -61,6 +64,6 @@ def _check_dispatch(descriptor: KernelDescriptor, target: Target) -> None:
     if math.prod(size) > MAX_WORKGROUP_THREADS or any(map(int.__gt__, size, MAX_WORKGROUP_SIZE)):
         fix = f"use at most {MAX_WORKGROUP_THREADS} invocations, within {list(MAX_WORKGROUP_SIZE)}"
         raise EmitError.InvalidDescriptor(f"the workgroup {list(size)} is too large", where="dispatch", fix=fix)
-    if descriptor.subgroup_size != target.subgroup_size:
+    if descriptor.subgroup_size > target.subgroup_size:
         problem = f"{target.name} has no subgroups of {descriptor.subgroup_size} lanes"
         raise EmitError.InvalidDescriptor(problem, where="subgroup_size", fix=f"use {target.subgroup_size}")

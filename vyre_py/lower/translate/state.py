@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ...descriptor.resolved import Node, Ref, Variable
 from ...descriptor.scoped import ScopedDict
 from ...errors import EmitError
-from ...targets import Feature, lowest_target_with
+from ...targets import Feature, targets_with
 from ..builder import Builder, Values
 from ..ir import Buffer, Function, Value
 from .conversions import cast
@@ -33,7 +33,7 @@ class State:
 
     def require(self, feature: Feature, node: Node) -> None:
         if feature not in self.b.target.features:
-            fix = f"compile for {lowest_target_with(feature).name} or later"
+            fix = f"compile for {targets_with(feature)}"
             raise EmitError.UnsupportedOp(f"{self.b.target.name} has no {feature.value}", where=node.place, fix=fix)
 
 

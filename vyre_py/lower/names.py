@@ -1,4 +1,4 @@
-"""A user's text as PTX identifiers and comments. It never becomes anything else."""
+"""A user's text as identifiers and comments. It never becomes anything else."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..descriptor import Profile
 from ..descriptor.signature import Signature
-from ..lower.ir import TRAP_RECORD
+from .ir import TRAP_RECORD
 
 SHARED_ARENA = "vyre_shared"
 PARAMS_BUF = "params_buf"

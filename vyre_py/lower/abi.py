@@ -6,26 +6,24 @@ from typing import Any
 
 from ..descriptor import BindingSlot, MemoryClass, Profile
 from ..descriptor.kernel import WORKGROUP_SLOT_BASE
+from ..descriptor.signature import Signature
 from ..descriptor.type_rules import alignment_of
 from ..descriptor.value_types import element_size
-from ..lower.ir import TRAP_RECORD
-from .code import Code
-from .names import PARAMS_BUF
-from .printer import MAX_STATIC_SHARED_BYTES
+from .ir import TRAP_RECORD, Function
+from .names import PARAMS_BUF, Symbols
 
 ABI_VERSION = 1
 _POINTER_SIZE = 8
 _ACCESS = {"ReadOnly": "read", "WriteOnly": "write", "ReadWrite": "read_write"}
 
 
-def describe_abi(code: Code) -> dict[str, Any]:
-    function = code.function
+def describe_abi(function: Function, symbols: Symbols, dynamic_shared_bytes: int = 0) -> dict[str, Any]:
     signature = function.signature
     is_vyre = signature.profile is Profile.Vyre
     parameters = [
         {
             "name": binding.name,
-            "symbol": code.symbols.parameters[binding.slot],
+            "symbol": symbols.parameters[binding.slot],
             **_parameter(binding, signature.profile),
         }
         for binding in signature.parameters
@@ -45,12 +43,12 @@ def describe_abi(code: Code) -> dict[str, Any]:
         "format_version": ABI_VERSION,
         "target": function.options.target.name,
         "profile": signature.profile.value,
-        "entry": code.symbols.entry,
+        "entry": symbols.entry,
         "block": list(signature.block),
-        "dynamic_shared_bytes": function.shared_bytes if function.shared_bytes > MAX_STATIC_SHARED_BYTES else 0,
+        "dynamic_shared_bytes": dynamic_shared_bytes,
         "parameters": parameters,
         "parameter_bytes": end,
-        "params_buf": _params_buf(code) if is_vyre else None,
+        "params_buf": _params_buf(signature) if is_vyre else None,
         "trap": trap if signature.trap_tags else None,
     }
 
@@ -72,8 +70,7 @@ def _parameter(binding: BindingSlot, profile: Profile) -> dict[str, Any]:
     }
 
 
-def _params_buf(code: Code) -> dict[str, Any]:
-    signature = code.function.signature
+def _params_buf(signature: Signature) -> dict[str, Any]:
     buffers = [
         (at, each) for at, each in enumerate(signature.parameters) if each.memory_class is not MemoryClass.Scalar
     ]

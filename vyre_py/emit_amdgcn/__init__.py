@@ -1,0 +1,1 @@
+"""AMDGCN for CDNA and RDNA."""
