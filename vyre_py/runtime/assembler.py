@@ -1,92 +1,35 @@
-"""PTX to a cubin through nvJitLink, which needs no GPU."""
+"""Text to a binary, by the assembler of the target's instruction set. Neither needs a GPU."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import importlib
+from typing import Protocol, cast
 
-from ..errors import AssemblyError, DeviceError
-from ..targets import TARGETS
+from ..targets import TARGETS, Isa
+from .binaries import Assembled
 
-INSTALL_CUDA = 'install the `cuda` extra: `pip install ".[cuda]"` in a checkout of vyre_py'
-
-
-@dataclass(frozen=True, slots=True)
-class Resources:
-    """What each thread uses."""
-
-    registers: int
-    spill_bytes: int
-    stack_bytes: int
+_MODULES = {Isa.PTX: "nvjitlink", Isa.AMDGCN: "llvm"}
 
 
-class Assembled(NamedTuple):
-    binary: bytes
-    resources: Resources
+class Assembler(Protocol):
+    #: Of the binary's file.
+    SUFFIX: str
+
+    def can_assemble(self, target: str) -> bool: ...
+
+    def assemble(self, text: str, target: str) -> Assembled: ...
 
 
-def _library() -> Any:
-    try:
-        from cuda.bindings import nvjitlink
-
-        nvjitlink.version()  # the bindings look for the library on their first call
-    except (ImportError, RuntimeError) as error:
-        raise DeviceError(f"nvJitLink is not available ({error})", fix=INSTALL_CUDA) from error
-    return nvjitlink
-
-
-def assemblable_targets() -> list[str]:
-    try:
-        major, _ = _library().version()
-    except DeviceError:
-        return []
-    return [name for name in TARGETS if name != "sm_70" or major < 13]
+def assembler_for(target: str) -> Assembler:
+    # The target of someone else's text, such as sm_90a, need not be in the table.
+    isa = Isa.AMDGCN if target.startswith("gfx") else Isa.PTX
+    return cast(Assembler, importlib.import_module(f".{_MODULES[isa]}", __package__))
 
 
 def assemble(text: str, target: str) -> Assembled:
-    link = _library()
-    if target in TARGETS and target not in assemblable_targets():
-        fix = "launch the text, which the driver compiles, or build for sm_75 or later"
-        raise AssemblyError(f"CUDA 13 makes no binaries for {target}", fix=fix)
-    # With its cache on, nvJitLink skips the assembler and so its report.
-    options = [f"-arch={target}", "-Xptxas=-v", "-no-cache"]
-    try:
-        handle = link.create(len(options), options)
-    except link.nvJitLinkError as error:
-        raise AssemblyError(f"nvJitLink cannot build for {target} ({error})", fix="upgrade nvidia-nvjitlink") from None
-    try:
-        source = text.encode() + b"\0"
-        link.add_data(handle, link.InputType.PTX, source, len(source), "kernel.ptx")
-        link.complete(handle)
-        binary = _fetch(handle, link.get_linked_cubin_size, link.get_linked_cubin)
-        return Assembled(binary, _resources(_log(handle, link.get_info_log_size, link.get_info_log)))
-    except link.nvJitLinkError:
-        log = _log(handle, link.get_error_log_size, link.get_error_log)
-        raise AssemblyError(
-            f"the PTX does not assemble for {target}:\n{log}\n", fix="correct what the log names"
-        ) from None
-    finally:
-        link.destroy(handle)
+    """A cubin, or a linked code object."""
+    return assembler_for(target).assemble(text, target)
 
 
-def _fetch(handle: int, get_size: Any, get: Any) -> bytes:
-    data = bytearray(get_size(handle))
-    if data:
-        get(handle, data)
-    return bytes(data)
-
-
-def _log(handle: int, get_size: Any, get: Any) -> str:
-    return _fetch(handle, get_size, get).rstrip(b"\0\n").decode(errors="replace")
-
-
-def _resources(log: str) -> Resources:
-    def largest(pattern: str) -> int:
-        return max(map(int, re.findall(pattern, log)), default=0)
-
-    return Resources(
-        registers=largest(r"[Uu]sed (\d+) registers"),
-        spill_bytes=largest(r"(\d+) bytes spill stores"),
-        stack_bytes=largest(r"(\d+) bytes stack frame"),
-    )
+def assemblable_targets() -> list[str]:
+    return [name for name in TARGETS if assembler_for(name).can_assemble(name)]

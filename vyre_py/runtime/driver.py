@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from ..errors import DeviceError
-from .assembler import INSTALL_CUDA
+from .nvjitlink import INSTALL_CUDA
 
 #: What `cuInit` answers where there simply is no GPU. Any other failure is a fault, and is never hidden.
 _ABSENT = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -11,34 +12,35 @@ from typing import TYPE_CHECKING, Any
 from ..errors import AssemblyError, DeviceError, LaunchError, TrapError, suggest
 from ..lower.ir import TRAP_RECORD
 from ..sim.counters import Counters
+from ..targets import Isa
 from . import cuda
 from .calls import Call
 
 if TYPE_CHECKING:
-    from ..sim.ptx import Entry, Module
+    from ..sim import amdgcn, ptx
 
 _DEVICES = ("auto", "cuda", "hip", "sim")
 _AMDGCN = re.compile(r"^[ \t]*\.(amdgcn_target|amdhsa_kernel)\b", re.MULTILINE)
+_KERNEL_DIRECTIVES = {Isa.PTX: "a `.entry`", Isa.AMDGCN: "an `.amdhsa_kernel`"}
 
 
 class Executable:
-    def __init__(self, text: str, entry_name: str, target: str, trap_tags: Sequence[str] | None) -> None:
+    def __init__(self, text: str, entry_name: str, isa: Isa, target: str, trap_tags: Sequence[str] | None) -> None:
         """`trap_tags` is None if the text has no trap record."""
         self.text = text
         self.entry_name = entry_name
+        self.isa = isa
         self.target = target
         self._trap_tags = trap_tags
         self._trap_symbol = None if trap_tags is None else TRAP_RECORD.name
         self._on_gpu = cuda.Launcher(text, entry_name, self._trap_symbol)
 
     @cached_property
-    def module(self) -> Module:
-        from ..sim.ptx import parse
-
-        return parse(self.text)
+    def module(self) -> ptx.Module | amdgcn.Module:
+        return _parse(self.text, self.isa)
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> ptx.Entry | amdgcn.Entry:
         return self.module.entries[self.entry_name]
 
     def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
@@ -59,6 +61,11 @@ class Executable:
     def _choose_gpu(self, call: Call, device: str, wants_simulator: bool) -> cuda.Gpu | None:
         """None means the simulator."""
         device, where = _resolve(device)
+        if self.isa is Isa.AMDGCN:
+            if device in ("cuda", "hip"):
+                problem = "AMDGCN does not run on CUDA" if device == "cuda" else "there is no HIP launcher"
+                raise DeviceError(problem, where=where, fix='use "sim" or "auto"')
+            return None
         if device == "hip":
             raise DeviceError("PTX does not run on HIP", where=where, fix='use "cuda", "sim" or "auto"')
         if device == "cuda" and wants_simulator:
@@ -73,40 +80,23 @@ class Executable:
             return None
 
 
-class AmdgcnExecutable:
-    """There is no launcher for AMD's GPUs, so this runs only on the simulator."""
-
-    def __init__(self, text: str, entry_name: str | None) -> None:
-        from ..sim.amdgcn import parse
-
-        self.module = parse(text)
-        self.entry = self.module.entries[_choose_entry(self.module.entries, entry_name, "an `.amdhsa_kernel`")]
-
-    def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
-        from .simulation import simulate
-
-        device, where = _resolve(device)
-        if device in ("cuda", "hip"):
-            problem = "AMDGCN does not run on CUDA" if device == "cuda" else "there is no HIP launcher"
-            raise DeviceError(problem, where=where, fix='use "sim" or "auto"')
-        return "sim", simulate(self.module, self.entry.name, call, None, workgroups, max_steps)[0]
-
-
-def from_text(text: str | bytes, entry_name: str | None) -> Executable | AmdgcnExecutable:
+def from_text(text: str | bytes, entry_name: str | None) -> Executable:
     if isinstance(text, bytes | bytearray):
         text = text.rstrip(b"\0").decode(errors="replace")
     if not isinstance(text, str):
         raise AssemblyError(f"expected PTX or AMDGCN text, got a {type(text).__name__}", fix="pass the text itself")
     text = text.removeprefix("\ufeff")
-    if _AMDGCN.search(text):
-        return AmdgcnExecutable(text, entry_name)
-    from ..sim.ptx import parse
-
-    module = parse(text)
-    entry_name = _choose_entry(module.entries, entry_name, "a `.entry`")
-    executable = Executable(text, entry_name, module.target, () if TRAP_RECORD.name in module.variables else None)
+    isa = Isa.AMDGCN if _AMDGCN.search(text) else Isa.PTX
+    module = _parse(text, isa)
+    entry_name = _choose_entry(module.entries, entry_name, _KERNEL_DIRECTIVES[isa])
+    executable = Executable(text, entry_name, isa, module.target, () if TRAP_RECORD.name in module.variables else None)
     executable.module = module
     return executable
+
+
+def _parse(text: str, isa: Isa) -> ptx.Module | amdgcn.Module:
+    module: ptx.Module | amdgcn.Module = importlib.import_module(f"..sim.{isa.value}", __package__).parse(text)
+    return module
 
 
 def _choose_entry(names: Collection[str], wanted: str | None, directive: str) -> str:

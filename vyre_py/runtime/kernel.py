@@ -13,13 +13,14 @@ from ..descriptor import KernelDescriptor
 from ..errors import DescriptorError
 from ..lower.emitted import Emitted, KernelStats
 from ..lower.passes import make_options
-from ..targets import ComputeCapability
-from .assembler import Assembled, Resources, assemble
+from ..targets import TARGETS, ComputeCapability
+from .assembler import assemble
 from .back_ends import compile_descriptor
+from .binaries import Assembled, Resources
 
 if TYPE_CHECKING:
     from ..sim.counters import Counters
-    from .executable import AmdgcnExecutable, Executable
+    from .executable import Executable
 
 #: A count for x, or for up to three axes.
 Extent = int | Sequence[int]
@@ -31,7 +32,7 @@ class HasDescriptor(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LaunchResult:
-    #: "cuda", "sim" or "interpreter".
+    #: "cuda", "hip", "sim" or "interpreter".
     device: str
     #: None on a GPU.
     counters: Counters | None = None
@@ -79,11 +80,11 @@ class Kernel:
         return copy.deepcopy(self._emitted.abi)
 
     def binary(self) -> bytes:
-        """The cubin. It needs the `cuda` extra, and no GPU."""
+        """The cubin, or the linked code object. It needs the `cuda` or the `amd` extra, and no GPU."""
         return self._assembled.binary
 
     def resources(self) -> Resources:
-        """What the cubin uses, as NVIDIA's assembler reports it."""
+        """What the binary uses, as NVIDIA's assembler reports it or as AMD's code object records it."""
         return self._assembled.resources
 
     @cached_property
@@ -94,8 +95,8 @@ class Kernel:
     def _executable(self) -> Executable:
         from .executable import Executable
 
-        abi = self._emitted.abi
-        return Executable(self.text, abi["entry"], self.target, self._emitted.signature.trap_tags or None)
+        entry, trap_tags = self._emitted.abi["entry"], self._emitted.signature.trap_tags or None
+        return Executable(self.text, entry, TARGETS[self.target].isa, self.target, trap_tags)
 
     def launch(
         self,
@@ -140,7 +141,7 @@ def compile(
 class LoadedKernel:
     """One kernel of anyone's PTX or AMDGCN. Make one with `load`."""
 
-    def __init__(self, executable: Executable | AmdgcnExecutable) -> None:
+    def __init__(self, executable: Executable) -> None:
         self._executable = executable
 
     def launch(
@@ -154,7 +155,7 @@ class LoadedKernel:
         workgroups: Sequence[Extent] | None = None,
         max_steps: int | None = None,
     ) -> LaunchResult:
-        """Takes an array or a number for each of the entry's parameters. `block` defaults to its `.reqntid`."""
+        """Takes an array or a number for each of the entry's parameters. `block` defaults to the one it requires."""
         from .calls import bind_foreign
 
         executable = self._executable

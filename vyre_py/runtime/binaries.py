@@ -1,0 +1,20 @@
+"""What an assembler gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What each thread uses."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+
+
+class Assembled(NamedTuple):
+    binary: bytes
+    resources: Resources
