@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from tests.descriptor.fragments import NATIVE_SHAPES, mma_kind
 from tests.descriptor.refusals import assert_has_fix, refused
 from tests.descriptor.writer import Writer
 from tests.random_descriptors import program_from_seed
@@ -197,6 +198,7 @@ _EXTENSIONS = {
             *(Kind.LoadScalar, Kind.NumWorkgroups, Kind.Convert(DataType.F16), Kind.Bitcast(DataType.F32)),
             *(Kind.LoadVector(DataType.U32, 4), Kind.StoreVector(DataType.U32, 4), Kind.LoadMatrix(4, True)),
             *(Kind.CopyAsync(16), Kind.CopyAsyncCommit, Kind.CopyAsyncWait(1)),
+            *(mma_kind(shape) for shape in NATIVE_SHAPES),
         )
     },
 }

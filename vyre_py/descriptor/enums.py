@@ -42,7 +42,15 @@ class MemoryOrdering(Enum):
 
 
 class MatrixMmaShape(Enum):
+    """A name fixes the size and the fragment layout, on every target. Rust has only the first."""
+
     M16N8K16 = "M16N8K16"
+    Mfma16x16x16 = "Mfma16x16x16"
+    Mfma32x32x8 = "Mfma32x32x8"
+    Mfma16x16x32 = "Mfma16x16x32"
+    Mfma32x32x16 = "Mfma32x32x16"
+    Wmma16x16x16Rdna3 = "Wmma16x16x16Rdna3"
+    Wmma16x16x16Rdna4 = "Wmma16x16x16Rdna4"
 
 
 class MatrixMmaLayout(Enum):

@@ -34,6 +34,7 @@ class VerifyErrorKind(Variant):
     TypeMismatch = Unit()
     AxisOutOfRange = Unit()
     NeedsNativeProfile = Unit()
+    WrongSubgroupSize = Unit()
     TooManyOps = Unit()
 
 

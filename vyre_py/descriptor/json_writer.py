@@ -8,11 +8,12 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from .enums import MemoryClass
+from .enums import MatrixMmaShape, MemoryClass
 from .json_shapes import FORMAT_VERSION, USUAL_NAN, VERSION_KEY, json_fields
 from .kernel import KernelDescriptor
 from .kinds import KernelOpKind
 from .literals import FloatLiteral, LiteralValue, float_bits
+from .matrix_shapes import MATRIX_SHAPES
 from .model import Variant
 from .op_table import spec_of
 
@@ -39,6 +40,7 @@ class Writer:
             return self._variant(item)
         if isinstance(item, Enum):
             self.saw_extension |= item is MemoryClass.Scalar
+            self.saw_extension |= isinstance(item, MatrixMmaShape) and MATRIX_SHAPES[item].is_extension
             return f'"{item.value}"'
         if item is None or isinstance(item, str | bool):
             return json.dumps(item, ensure_ascii=False)

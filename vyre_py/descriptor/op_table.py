@@ -9,6 +9,7 @@ from typing import Any
 
 from . import type_rules as rules
 from .kinds import KernelOpKind
+from .matrix_shapes import MATRIX_SHAPES
 from .value_types import U32
 
 
@@ -65,6 +66,14 @@ def _vector_operands(kind: Any) -> tuple[Operand, ...]:
     return (WRITTEN, VALUE, *[VALUE] * kind.count)
 
 
+def _mma_operands(kind: Any) -> tuple[Operand, ...]:
+    return (VALUE,) * (MATRIX_SHAPES[kind.shape].factor_words + _sums(kind))
+
+
+def _sums(kind: Any) -> int:
+    return MATRIX_SHAPES[kind.shape].sums
+
+
 def _count(kind: Any) -> int:
     return int(kind.count)
 
@@ -86,7 +95,7 @@ _ROWS = {
     "Fma": OpSpec((VALUE,) * 3, 1, rules.fma),
     "Select": OpSpec((VALUE,) * 3, 1, rules.select),
     "Cast": OpSpec((VALUE,), 1, rules.cast),
-    "MatrixMma": OpSpec((VALUE,) * 10, 4, rules.mma, _COLLECTIVE),
+    "MatrixMma": OpSpec(_mma_operands, _sums, rules.mma, _COLLECTIVE),
     "SubgroupBallot": OpSpec((VALUE,), 1, rules.ballot, _COLLECTIVE),
     "SubgroupShuffle SubgroupBroadcast": OpSpec((VALUE, VALUE), 1, rules.shuffle, _COLLECTIVE),
     "SubgroupAdd": OpSpec((VALUE,), 1, rules.subgroup_sum, _COLLECTIVE),

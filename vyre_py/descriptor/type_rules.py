@@ -19,6 +19,7 @@ from .enums import (
     SubgroupReduceOp,
     UnOp,
 )
+from .matrix_shapes import LOAD_MATRIX_LANES, MATRIX_SHAPES
 from .value_types import (
     BOOL,
     BOOL32,
@@ -67,6 +68,10 @@ class Misuse(RuleError):
     def __init__(self, binding: BindingSlot, problem: str, fix: str) -> None:
         super().__init__(f"binding {binding.name!r} {problem}", fix)
         self.slot = binding.slot
+
+
+class WrongSubgroup(RuleError):
+    """The op's fragments are laid out for subgroups of another size."""
 
 
 class NoMeaning(RuleError):
@@ -268,21 +273,31 @@ def bitcast(site: Site) -> Typing:
     return (source,), (target,)
 
 
+def _spans(lanes: int, site: Site, what: str) -> None:
+    if site.subgroup_size == lanes:
+        return
+    fix = f"use {'the native profile and ' if site.profile is Profile.Vyre else ''}a subgroup_size of {lanes}"
+    raise WrongSubgroup(f"{what} is spread over {lanes} lanes, and the subgroup has {site.subgroup_size}", fix)
+
+
 def mma(site: Site) -> Typing:
     kind = site.kind
+    name, shape = kind.shape.name, MATRIX_SHAPES[kind.shape]
+    _spans(shape.lanes, site, name)
     if (kind.a_layout, kind.b_layout) != (MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor):
         fix = "use RowMajor for A and ColMajor for B, and transpose while loading"
-        raise NoMeaning("M16N8K16 has a fragment layout only for a row-major A and a column-major B", fix)
-    if kind.a_type is not kind.b_type or kind.a_type is MatrixMmaElement.F32:
-        problem = f"tensor cores do not multiply {kind.a_type.name} by {kind.b_type.name}"
-        raise NoMeaning(problem, "make A and B both F16, both BF16 or both TF32")
+        raise NoMeaning(f"{name} has a fragment layout only for a row-major A and a column-major B", fix)
+    if kind.a_type is not kind.b_type or kind.a_type not in shape.elements:
+        fix = f"make A and B {' or '.join(f'both {element.name}' for element in shape.elements)}"
+        raise NoMeaning(f"{name} does not multiply {kind.a_type.name} by {kind.b_type.name}", fix)
     if kind.accum_type is not MatrixMmaElement.F32:
-        raise NoMeaning(f"M16N8K16 does not accumulate in {kind.accum_type.name}", "use F32 as accum_type")
+        raise NoMeaning(f"{name} does not accumulate in {kind.accum_type.name}", "use F32 as accum_type")
     # A TF32 element fills its word, so it may be given as the f32 that it is.
     takes_floats = kind.a_type is MatrixMmaElement.TF32
-    fragments = [F32 if takes_floats and t is F32 else _exactly(U32, t, "an A or B word") for t in site.types[:6]]
-    sums = [_exactly(F32, type_, "an accumulator") for type_ in site.types[6:]]
-    return (*fragments, *sums), (F32,) * 4
+    factors, addends = site.types[: shape.factor_words], site.types[shape.factor_words :]
+    fragments = [F32 if takes_floats and t is F32 else _exactly(U32, t, "an A or B word") for t in factors]
+    sums = [_exactly(F32, type_, "an accumulator") for type_ in addends]
+    return (*fragments, *sums), (F32,) * shape.sums
 
 
 def _buffer(binding: BindingSlot) -> ValueType:
@@ -365,6 +380,7 @@ def _vector_element(site: Site) -> ValueType:
 
 
 def load_matrix(site: Site) -> Typing:
+    _spans(LOAD_MATRIX_LANES, site, "a tile")
     if not site.bindings[0].is_shared:
         raise Misuse(site.bindings[0], "is not in shared memory", "copy the tile to a Shared binding first")
     return (_index(site, site.types[0]),), (U32,) * site.kind.count

@@ -18,7 +18,7 @@ from .kinds import KernelOpKind
 from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec
 from .resolved import Node, Ref, ResolvedKernel
 from .scoped import ScopedDict
-from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, Site
+from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, Site, WrongSubgroup
 from .value_types import LITERAL_TYPES, STORAGE, U32, Family, ValueType
 
 #: A body may be entered by several ops, so a small file can describe a vast kernel.
@@ -233,6 +233,8 @@ class _Walk:
             node.results = [Ref(type_) for type_ in results]
         except Mismatch as error:
             self._report(node, Kind.TypeMismatch, error.problem, error.fix)
+        except WrongSubgroup as error:
+            self._report(node, Kind.WrongSubgroupSize, error.problem, error.fix)
         except Misuse as error:
             self._report(node, Kind.InvalidBinding(error.slot), error.problem, error.fix)
         except NoMeaning as error:

@@ -28,6 +28,7 @@ from ..descriptor import (
 )
 from ..descriptor.check_bindings import check_header
 from ..descriptor.kernel import WORKGROUP_SLOT_BASE
+from ..descriptor.matrix_shapes import MATRIX_SHAPES
 from ..descriptor.value_types import U32
 from ..errors import suggest
 from .buffers import Buffer, located
@@ -184,14 +185,16 @@ class KernelBuilder:
         b: Sequence[Operand],
         c: Sequence[Operand],
         *,
+        shape: MatrixMmaShape = MatrixMmaShape.M16N8K16,
         element: MatrixMmaElement = MatrixMmaElement.F16,
     ) -> list[Value]:
-        """`a @ b + c` on M16N8K16 fragments: four words of A, two of B and four f32 sums in each lane."""
-        a, b, c = listed(a), listed(b), listed(c)
-        if (len(a), len(b), len(c)) != (4, 2, 4):
-            raise misuse(f"the fragments have {len(a)}, {len(b)} and {len(c)} values", "give 4, 2 and 4")
+        """`a @ b + c` on one lane's fragments: packed words of A and B, and f32 sums. `shape` says how many."""
         layouts = MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor
-        kind = KernelOpKind.MatrixMma(MatrixMmaShape.M16N8K16, *layouts, element, element, MatrixMmaElement.F32)
+        kind = KernelOpKind.MatrixMma(shape, *layouts, element, element, MatrixMmaElement.F32)
+        a, b, c, wanted = listed(a), listed(b), listed(c), MATRIX_SHAPES[kind.shape]
+        if (len(a), len(b), len(c)) != (wanted.a_words, wanted.b_words, wanted.sums):
+            fix = f"give {kind.shape.name} {wanted.a_words}, {wanted.b_words} and {wanted.sums}"
+            raise misuse(f"the fragments have {len(a)}, {len(b)} and {len(c)} values", fix)
         ids = [self._id(word, None) for word in (*a, *b)] + [self._id(total, f32) for total in c]
         return [Value(self._recorder, id, f32) for id in self._recorder.op(kind, *ids)]
 

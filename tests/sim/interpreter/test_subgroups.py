@@ -6,7 +6,14 @@ import pytest
 from tests.descriptor.arrays import DTYPES
 from tests.descriptor.writer import Writer
 from tests.sim.interpreter.launch import faults, launch, words
-from vyre_py.descriptor import KernelOpKind as Kind, MatrixMmaElement, MatrixMmaLayout, MatrixMmaShape, Profile
+from vyre_py.descriptor import (
+    KernelOpKind as Kind,
+    MatrixMmaElement,
+    MatrixMmaLayout,
+    MatrixMmaShape,
+    Profile,
+    SubgroupReduceOp,
+)
 
 
 @pytest.mark.parametrize("size", [32, 64])
@@ -30,6 +37,28 @@ def test_subgroups_of_a_two_dimensional_workgroup(size):
         active = [other for other in range(90) if other // size == n // size and other != 3]
         ballot = sum(other % 2 << other % size for other in active)
         assert table[n].tolist() == [n % size, size, ballot, sum(active), (n | size - 1) * (n | size - 1 < 90)]
+
+
+@pytest.mark.parametrize(
+    ("op", "fold"),
+    [
+        *[("Add", np.add), ("Mul", np.multiply), ("Min", np.minimum), ("Max", np.maximum)],
+        *[("And", np.bitwise_and), ("Or", np.bitwise_or), ("Xor", np.bitwise_xor)],
+    ],
+)
+def test_reductions_and_shuffles_cross_the_middle_of_a_subgroup_of_64(op, fold):
+    w = Writer(128, Profile.Native, 64)
+    given, totals, moved, i = w.buffer("U32"), w.buffer("U32"), w.buffer("U32"), w.local_id()
+    value = w.load(given, i)
+    with w.if_(w.by("Mod", i, 7)):
+        w.store(totals, i, w.value(Kind.SubgroupReduce(SubgroupReduceOp[op]), value))
+        w.store(moved, i, w.apply("SubgroupShuffle", value, w.by("BitXor", i, 45)))
+    data, results = np.random.default_rng(0).integers(0, 2**32, 128, np.uint32) | 1, (words(128), words(128))
+    launch(w.descriptor(), data, *results)
+    for n in (active := [n for n in range(128) if n % 7]):
+        source = n // 64 * 64 + (n ^ 45)
+        assert results[0][n] == fold.reduce(data[[m for m in active if m // 64 == n // 64]], dtype=np.uint32)
+        assert results[1][n] == (data[source] if n ^ 45 < 64 and source in active else 0)
 
 
 def test_a_ballot_sees_the_lanes_still_in_the_loop():
@@ -56,9 +85,9 @@ def fragment_indices(w, *offsets):
 
 
 @pytest.mark.parametrize(("element", "stored"), [("F16", "U32"), ("BF16", "U32"), ("TF32", "U32"), ("TF32", "F32")])
-@pytest.mark.parametrize(("profile", "subgroup_size"), [(Profile.Vyre, 32), (Profile.Native, 64)])
-def test_mma_gives_numpys_product(element, stored, profile, subgroup_size):
-    w = Writer(64, profile, subgroup_size)
+@pytest.mark.parametrize("profile", Profile)
+def test_mma_gives_numpys_product(element, stored, profile):
+    w = Writer(64, profile)
     a, b, c = w.buffer(stored), w.buffer(stored), w.buffer("F32")
     factors = [w.load(a, index) for index in fragment_indices(w, 0, 64, 4, 68)]
     factors += [w.load(b, index) for index in fragment_indices(w, 0, 4)]
@@ -119,15 +148,15 @@ def test_an_unwritten_row_of_b_spoils_only_its_column_of_the_product(column):
 
 
 @pytest.mark.parametrize("op", ["mma", "load"])
-@pytest.mark.parametrize(("block", "active", "subgroup_size"), [(64, 63, 32), (48, 48, 32), (64, 32, 64), (64, 32, 32)])
-def test_matrix_ops_need_whole_subgroups(op, block, active, subgroup_size):
-    w = Writer(block, Profile.Native, subgroup_size)
+@pytest.mark.parametrize(("block", "active"), [(64, 63), (48, 48), (64, 32)])
+def test_matrix_ops_need_whole_subgroups(op, block, active):
+    w = Writer(block, Profile.Native)
     with w.if_(w.by("Lt", w.local_id(), active)):
         if op == "mma":
             w.values(mma("F16"), *[w.u32(0)] * 6, *[w.literal("F32", 0.0)] * 4)
         else:
             w.values(Kind.LoadMatrix(1), w.shared("U32", 4), w.u32(0))
-    if active % subgroup_size == 0:
+    if active % 32 == 0:
         launch(w.descriptor())
     else:
         with faults("divergent-warp"):

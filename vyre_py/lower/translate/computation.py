@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...descriptor import value_types as vt
+from ...descriptor import MatrixMmaShape, value_types as vt
+from ...descriptor.matrix_shapes import MATRIX_SHAPES
 from ...descriptor.resolved import Node
 from ...descriptor.value_types import STORAGE
 from ...errors import EmitError
@@ -15,6 +16,14 @@ from .operators import apply_operator, formula_for
 from .state import Handler, State
 
 _MMA_FEATURES = {"F16": Feature.MMA_F16, "BF16": Feature.MMA_BF16, "TF32": Feature.MMA_TF32}
+_NATIVE_MMA_FEATURES = {
+    MatrixMmaShape.Mfma16x16x16: Feature.MFMA,
+    MatrixMmaShape.Mfma32x32x8: Feature.MFMA,
+    MatrixMmaShape.Mfma16x16x32: Feature.MFMA_DOUBLE_DEPTH,
+    MatrixMmaShape.Mfma32x32x16: Feature.MFMA_DOUBLE_DEPTH,
+    MatrixMmaShape.Wmma16x16x16Rdna3: Feature.WMMA_RDNA3,
+    MatrixMmaShape.Wmma16x16x16Rdna4: Feature.WMMA_RDNA4,
+}
 _REDUCTIONS = {"And": "BitAnd", "Or": "BitOr", "Xor": "BitXor"}
 
 
@@ -75,14 +84,16 @@ def _reduce(s: State, node: Node, name: str = "Add") -> Values:
 
 
 def _mma(s: State, node: Node) -> Values:
-    b, element = s.b, node.kind.a_type.name
-    s.require(_MMA_FEATURES[element], node)
-    if b.function.options.subgroup_size != b.target.subgroup_size:
-        fix = f"use a subgroup_size of {b.target.subgroup_size}"
-        raise EmitError.UnsupportedOp("MMA needs whole subgroups", where=node.place, fix=fix)
-    operands = s.scalars(node)
-    fragments = [b(k.BITCAST, word, attr=I32) if word.type is F32 else word for word in operands[:6]]
-    return b.emit(k.MMA, (*fragments, *operands[6:]), element.lower(), (F32,) * 4)
+    b, name, element = s.b, node.kind.shape.name, node.kind.a_type.name
+    shape, native_feature = MATRIX_SHAPES[node.kind.shape], _NATIVE_MMA_FEATURES.get(node.kind.shape)
+    s.require(native_feature or _MMA_FEATURES[element], node)
+    if b.function.options.subgroup_size != shape.lanes:
+        fix = f"use a subgroup_size of {shape.lanes}"
+        raise EmitError.UnsupportedOp(f"MMA needs whole subgroups of {shape.lanes} lanes", where=node.place, fix=fix)
+    operands, words = s.scalars(node), shape.factor_words
+    fragments = [b(k.BITCAST, word, attr=I32) if word.type is F32 else word for word in operands[:words]]
+    attr = (name, element.lower()) if native_feature else element.lower()
+    return b.emit(k.MMA, (*fragments, *operands[words:]), attr, (F32,) * shape.sums)
 
 
 _SUBGROUP_OPERATORS: dict[str, Handler] = {

@@ -21,6 +21,7 @@ from vyre_py.sim.interpreter.steps import Step
 _FIXES = FIXES | {
     "uninitialized": "write the shared memory, then pass a barrier, before reading it",
     "divergent-warp": "fill the workgroup with whole subgroups, and keep matrix ops out of divergent control flow",
+    "matrix-lanes": "load the same words in lane l and in lane l + 16",
     "runaway": "correct the loop's bounds, or raise max_steps if they are right",
 }
 

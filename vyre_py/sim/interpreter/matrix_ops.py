@@ -1,13 +1,15 @@
-"""`MatrixMma` and `LoadMatrix`, with the fragment layouts of PTX's `mma.sync` and `ldmatrix`."""
+"""`MatrixMma`, with the layouts of the table of shapes, and `LoadMatrix`, with that of PTX's `ldmatrix`."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from vyre_py.descriptor import MatrixMmaElement
+from vyre_py.descriptor.matrix_shapes import LOAD_MATRIX_LANES, MATRIX_SHAPES, Fragment
 from vyre_py.descriptor.resolved import Node
 from vyre_py.sim import floats
 from vyre_py.sim.arrays import Array, first, some
@@ -20,30 +22,27 @@ from vyre_py.sim.interpreter.state import Handler, State
 #: The row and the column of each element of a fragment, indexed by register, lane and place within the register.
 _Layout: TypeAlias = tuple[Array, Array]
 
-_LANES = 32
 _ROW_BYTES = 16
-_GROUP, _MEMBER = np.divmod(np.arange(_LANES)[:, None], 4)
+_GROUP, _MEMBER = np.divmod(np.arange(LOAD_MATRIX_LANES)[:, None], 4)
 _FORMATS = {MatrixMmaElement.F16: floats.F16, MatrixMmaElement.BF16: floats.BF16, MatrixMmaElement.TF32: floats.TF32}
 
 
-def _registers(count: int) -> Array:
-    return np.arange(count)[:, None, None]
+@functools.cache
+def _layout(fragment: Fragment, per_register: int) -> _Layout:
+    lanes, elements = range(1 << len(fragment.lane_steps)), range(fragment.elements)
+    places = np.array([[fragment.place(lane, element) for element in elements] for lane in lanes])
+    rows, columns = places.reshape(len(lanes), -1, per_register, 2).transpose(3, 1, 0, 2)
+    return rows, columns
 
 
-def _a_layout(per_word: int) -> _Layout:
-    register = _registers(4)
-    return _GROUP + 8 * (register % 2), (_MEMBER + 4 * (register // 2)) * per_word + np.arange(per_word)
-
-
-def _b_layout(per_word: int) -> _Layout:
-    return (_MEMBER + 4 * _registers(2)) * per_word + np.arange(per_word), _GROUP
-
-
-_SUM_LAYOUT = _GROUP + 8 * (_registers(4) // 2), 2 * _MEMBER + _registers(4) % 2
+def _factor_layout(fragment: Fragment, per_word: int) -> _Layout:
+    """Of B, or of A's transpose. An element that fills its word takes the place of two along k."""
+    depths, columns = _layout(fragment, 2)
+    return depths[..., :per_word] * per_word // 2, columns[..., :per_word]
 
 
 def _matrices(registers: Sequence[Array], layout: _Layout) -> Array:
-    """One matrix for every 32 lanes."""
+    """One matrix for each subgroup."""
     rows, columns = np.broadcast_arrays(*layout)
     elements = np.stack([register.reshape(-1, *rows.shape[1:]) for register in registers], axis=1)
     matrices = np.empty((len(elements), rows.max() + 1, columns.max() + 1), elements.dtype)
@@ -64,39 +63,53 @@ def _require_whole_subgroups(state: State) -> None:
         raise Fault("divergent-warp", problem, state.threads[first(short)])
 
 
+def _require_equal_copies(state: State, name: str, words: Sequence[Value], fragment: Fragment) -> None:
+    if not fragment.has_copies:
+        return
+    twins = np.arange(len(state.threads)) ^ 1 << fragment.lane_steps.index((0, 0))
+    for word in words:
+        if some(differs := (word.data != word.data[twins]) | (word.poisoned() != word.poisoned()[twins])):
+            problem = f"{name} needs the same A and B in both halves of the subgroup, and they differ"
+            raise Fault("matrix-lanes", problem, state.threads[first(differs)])
+
+
 def _multiply(state: State, node: Node, *operands: Value) -> list[Value]:
     _require_whole_subgroups(state)
-    form = _FORMATS[node.kind.a_type]
-    per_word = 4 // form.size
-    factors = (operands[:4], _a_layout(per_word)), (operands[4:6], _b_layout(per_word))
+    shape, form = MATRIX_SHAPES[node.kind.shape], _FORMATS[node.kind.a_type]
+    per_word, sum_layout = 4 // form.size, _layout(shape.c, 1)
+    words, addends = operands[: shape.factor_words], operands[shape.factor_words :]
+    factors = []
+    for part, fragment in (words[: shape.a_words], shape.a.transposed()), (words[shape.a_words :], shape.b):
+        _require_equal_copies(state, node.kind.shape.name, part, fragment)
+        factors.append((part, _factor_layout(fragment, per_word)))
     a, b = (
-        _matrices([floats.widen(word.data.view(form.dtype), form) for word in words], layout)
-        for words, layout in factors
+        _matrices([floats.widen(word.data.view(form.dtype), form) for word in part], layout) for part, layout in factors
     )
     # einsum multiplies every pair, where BLAS might skip a zero that meets an infinity.
-    products = _fragment(np.einsum("smk,skn->smn", a, b), _SUM_LAYOUT)
+    products = _fragment(np.einsum("skm,skn->smn", a, b), sum_layout)
     settle = from_bits(node.results[0].type, state.profile)
     sums = [
         Value(settle(bits_of((product + addend.data).astype(np.float32))), addend.poison)
-        for product, addend in zip(products, operands[6:], strict=True)
+        for product, addend in zip(products, addends, strict=True)
     ]
-    if all(word.poison is None for word in operands[:6]):
+    if all(word.poison is None for word in words):
         return sums
-    a, b = (_matrices([word.poisoned().repeat(per_word) for word in words], layout) for words, layout in factors)
-    spoiled = _fragment(np.logical_or(a.any(axis=2, keepdims=True), b.any(axis=1, keepdims=True)), _SUM_LAYOUT)
+    a, b = (_matrices([word.poisoned().repeat(per_word) for word in part], layout) for part, layout in factors)
+    rows, columns = (np.logical_or.reduce(each, axis=1) for each in (a, b))
+    spoiled = _fragment(rows[:, :, None] | columns[:, None, :], sum_layout)
     return [Value(each.data, each.poisoned() | poison) for each, poison in zip(sums, spoiled, strict=True)]
 
 
 def _load_matrix(state: State, node: Node, index: Value) -> list[Value]:
     _require_whole_subgroups(state)
     count, buffer = node.kind.count, state.shared[node.bindings[0].slot]
-    naming = state.threads % _LANES < 8 * count
+    naming = state.threads % LOAD_MATRIX_LANES < 8 * count
     threads = state.threads[naming]
     rows, poison = buffer.load_for_subgroup(threads, offsets_of(buffer, threads, index.at(naming)), _ROW_BYTES)
 
     across = 2 * _MEMBER + np.arange(2)
     row, column = (across, _GROUP) if node.kind.transpose else (_GROUP, across)
-    layout = 8 * _registers(count) + row, column
+    layout = 8 * np.arange(count)[:, None, None] + row, column
     words = [halves.view(np.uint32) for halves in _fragment(rows.view(np.uint16).reshape(-1, 8 * count, 8), layout)]
     if poison is None:
         return [Value(word) for word in words]

@@ -1,0 +1,72 @@
+"""The table of shapes, and what the verifier and the lowering make of it."""
+
+import itertools
+
+import pytest
+
+import vyre_py as vy
+from tests.descriptor.fragments import LAYOUTS, Product, mma_kind
+from tests.descriptor.writer import Writer
+from vyre_py import MatrixMmaShape, Profile, VerifyErrorKind as Found, lower
+from vyre_py.descriptor.matrix_shapes import MATRIX_SHAPES
+
+
+def one_op(kind, subgroup_size, words, sums, profile=Profile.Native):
+    w = Writer(64, profile, subgroup_size)
+    w.values(kind, *[w.u32(0)] * words, *[w.literal("F32", 0.0)] * sums)
+    return w.descriptor()
+
+
+@pytest.mark.parametrize("name", MatrixMmaShape)
+def test_each_fragment_covers_its_matrix(name):
+    shape = MATRIX_SHAPES[name]
+    assert (shape.m, shape.n, shape.k) == LAYOUTS[name.name].dimensions("F16")
+    sizes = {"a": (shape.m, shape.k), "b": (shape.k, shape.n), "c": (shape.m, shape.n)}
+    for matrix, size in sizes.items():
+        fragment = getattr(shape, matrix)
+        places = [fragment.place(lane, e) for lane in range(shape.lanes) for e in range(fragment.elements)]
+        assert sorted(places) == sorted([*itertools.product(*map(range, size))] * (1 + fragment.has_copies))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "words", "sums", "profile", "found", "message"),
+    [
+        ("M16N8K16", 64, 6, 4, Profile.Native, Found.WrongSubgroupSize, "use a subgroup_size of 32"),
+        ("Mfma16x16x16", 32, 4, 4, Profile.Native, Found.WrongSubgroupSize, "use a subgroup_size of 64"),
+        ("Mfma16x16x16", 32, 4, 4, Profile.Vyre, Found.WrongSubgroupSize, "native profile and a subgroup_size of 64"),
+        ("Wmma16x16x16Rdna4", 64, 8, 8, Profile.Native, Found.WrongSubgroupSize, "32 lanes, and the subgroup has 64"),
+        ("Mfma32x32x8", 64, 4, 4, Profile.Native, Found.OperandCountTooShort(20, 8), "takes 20 operands"),
+        ("Mfma32x32x8", 64, 3, 17, Profile.Native, Found.TypeMismatch, "an A or B word is f32"),
+        ("Mfma32x32x8", 64, 5, 15, Profile.Native, Found.TypeMismatch, "an accumulator is u32"),
+    ],
+)
+def test_what_verify_finds(shape, size, words, sums, profile, found, message):
+    (error,) = vy.verify(one_op(mma_kind(shape), size, words, sums, profile))
+    assert error.kind == found
+    assert message in str(error)
+
+
+def test_load_matrix_needs_subgroups_of_32():
+    w = Writer(64, Profile.Native, 64)
+    w.values(vy.KernelOpKind.LoadMatrix(1), w.shared("U16", 64), w.u32(0))
+    assert [error.kind for error in vy.verify(w.descriptor())] == [Found.WrongSubgroupSize]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"a": "TF32"}, "does not multiply TF32 by TF32.*both F16 or both BF16\\."),
+        ({"b": "BF16"}, "does not multiply F16 by BF16"),
+        ({"accumulator": "F16"}, "does not accumulate in F16"),
+        ({"b_layout": "RowMajor"}, "has a fragment layout only for"),
+    ],
+)
+def test_what_no_instruction_computes_is_refused(fields, message):
+    with pytest.raises(vy.EmitError.UnsupportedOp, match=f"Mfma16x16x16 {message}"):
+        lower.lower(one_op(mma_kind("Mfma16x16x16", **fields), 64, 4, 4), "gfx942")
+
+
+def test_a_native_shape_keeps_its_name_when_lowered():
+    descriptor = Product("Mfma32x32x8", "BF16").kernel(64)
+    (op,) = [op for op in lower.lower(descriptor, "gfx942").body.ops if op.code.name == "mma"]
+    assert (op.attr, len(op.args), len(op.results)) == (("Mfma32x32x8", "bf16"), 20, 16)
