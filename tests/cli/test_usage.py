@@ -11,7 +11,8 @@ import vyre_py as vy
 from tests.runtime.stand_in import StandIn
 from vyre_py.cli import sources
 from vyre_py.runtime import cuda
-from vyre_py.runtime.driver import Driver, NoGpu
+from vyre_py.runtime.cuda_driver import CudaDriver
+from vyre_py.runtime.gpus import NoGpu
 from vyre_py.targets import TARGETS
 
 
@@ -78,7 +79,7 @@ def test_targets_without_a_gpu(vyre, monkeypatch):
 
 
 def test_targets_with_a_gpu(vyre, monkeypatch):
-    driver = Driver(StandIn())
+    driver = CudaDriver(StandIn())
     driver.call("cuInit", 0)
     monkeypatch.setattr(cuda, "get_driver", lambda: driver)
     lines = vyre("targets").out.splitlines()

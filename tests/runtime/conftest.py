@@ -1,6 +1,6 @@
 import pytest
 
-from vyre_py.runtime import driver
+from vyre_py.runtime import cuda_driver
 from vyre_py.runtime.cuda import find_gpu
 
 from .device_arrays import Owner
@@ -13,9 +13,9 @@ HARDWARE = pytest.param("hardware", marks=pytest.mark.gpu)
 def install_driver(monkeypatch):
     """Takes what is to replace the import of the bindings."""
     monkeypatch.delenv("VYRE_DEVICE")
-    driver._probe.cache_clear()
-    yield lambda import_api: monkeypatch.setattr(driver, "import_api", import_api)
-    driver._probe.cache_clear()
+    cuda_driver._probe.cache_clear()
+    yield lambda import_api: monkeypatch.setattr(cuda_driver, "import_api", import_api)
+    cuda_driver._probe.cache_clear()
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def _targets(options: argparse.Namespace) -> int:
 
     try:
         gpus = all_gpus()
-        found = ", ".join(f"{gpu.name} (sm_{gpu.sm})" for gpu in gpus) or "none"
+        found = ", ".join(f"{gpu.name} ({gpu.chip})" for gpu in gpus) or "none"
     except DeviceError as error:
         gpus, found = [], f"none: {error.problem}"
     buildable = assemblable_targets()

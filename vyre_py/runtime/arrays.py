@@ -12,8 +12,9 @@ import numpy as np
 
 from ..errors import LaunchError
 from . import dlpack
+from .platforms import PLATFORMS, Platform
 
-#: DLPack and the array interface both spell the default stream 1, because 0 would be ambiguous.
+#: The array interface spells the default stream 1, because 0 would be ambiguous.
 LEGACY_STREAM = 1
 
 
@@ -50,7 +51,8 @@ def is_array(argument: Any) -> bool:
     return hasattr(type(argument), "__cuda_array_interface__") or hasattr(argument, "__cuda_array_interface__")
 
 
-def as_array(argument: Any, label: str, stream: int) -> Array:
+def as_array(argument: Any, label: str, stream: int, platform: Platform | None = None) -> Array:
+    """`platform` is the kernel's, if it has one."""
     if not is_array(argument):
         fix = "pass a NumPy array, a bytearray, or an array with DLPack or __cuda_array_interface__"
         raise LaunchError(f"expected an array, got a {type(argument).__name__}", where=label, fix=fix)
@@ -65,22 +67,27 @@ def as_array(argument: Any, label: str, stream: int) -> Array:
         return _describe(label, argument.ctypes.data, *layout, argument.flags.writeable, argument)
     try:
         return (
-            _from_dlpack(argument, label, stream)
+            _from_dlpack(argument, label, stream, platform)
             if hasattr(argument, "__dlpack__")
             else _from_interface(argument, label)
         )
-    except (AttributeError, BufferError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        fix = "pass a dense array that needs no gradient, on the CPU or on its framework's current CUDA device"
+    except (AssertionError, AttributeError, BufferError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        fix = "pass a dense array that needs no gradient, on the CPU or on its framework's current GPU"
         raise LaunchError(f"the array cannot be shared ({error})", where=label, fix=fix) from error
 
 
-def _from_dlpack(argument: Any, label: str, stream: int) -> Array:
+def _from_dlpack(argument: Any, label: str, stream: int, platform: Platform | None) -> Array:
     kind, _ = argument.__dlpack_device__()
-    is_on_device = kind in dlpack.CUDA_DEVICES
-    if not is_on_device and kind not in dlpack.HOST_DEVICES:
+    if kind in dlpack.HOST_DEVICES:
+        return _describe(label, *dlpack.borrow(argument, None))
+    home = next((each for each in PLATFORMS.values() if kind in each.dlpack_devices), None)
+    if home is None:
         raise BufferError(f"it is on DLPack device type {int(kind)}")
-    array = _describe(label, *dlpack.borrow(argument, (stream or LEGACY_STREAM) if is_on_device else None))
-    array.is_on_device = is_on_device
+    if platform and platform is not home:  # before the producer is handed a stream of the other vendor's
+        problem = f"the array is on an {home.vendor} GPU, which does not run {platform.isa.name}"
+        raise LaunchError(problem, where=label, fix="compile for that GPU, or copy the array to the host")
+    array = _describe(label, *dlpack.borrow(argument, stream if stream > LEGACY_STREAM else home.dlpack_default_stream))
+    array.is_on_device = True
     return array
 
 

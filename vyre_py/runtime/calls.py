@@ -15,14 +15,15 @@ from ..descriptor.signature import Signature
 from ..descriptor.type_rules import alignment_of
 from ..descriptor.value_types import element_size
 from ..errors import LaunchError
-from ..targets import TARGETS
 from .arrays import Array, Region, as_array, host_regions, is_array
 from .extents import Dim3, as_block, as_grid, whole_number
-from .scalars import numpy_type, pack_for_ptx, pack_scalar
+from .platforms import Platform
+from .scalars import numpy_type, pack_foreign, pack_scalar
 from .streams import choose_stream
 
 if TYPE_CHECKING:
     from ..sim import amdgcn, ptx
+    from .executable import Executable
 
 _MAX_U32 = 2**32 - 1
 _POINTER_SIZE = 8
@@ -75,7 +76,14 @@ def _check_count(arguments: Sequence[Any], names: Sequence[str]) -> None:
         raise LaunchError(problem, fix=f"pass {', '.join(map(repr, names)) or 'none'}")
 
 
-def bind_declared(signature: Signature, arguments: Sequence[Any], grid: Any, element_count: Any, stream: Any) -> Call:
+def bind_declared(
+    signature: Signature,
+    platform: Platform | None,
+    arguments: Sequence[Any],
+    grid: Any,
+    element_count: Any,
+    stream: Any,
+) -> Call:
     """For a kernel that a descriptor declares."""
     _check_count(arguments, [binding.name for binding in signature.parameters])
     call = Call([], (0, 0, 0), signature.block, choose_stream(stream, arguments))
@@ -85,7 +93,7 @@ def bind_declared(signature: Signature, arguments: Sequence[Any], grid: Any, ele
         if binding.memory_class is MemoryClass.Scalar:
             call.arguments.append(pack_scalar(argument, binding.element_type, label))
             continue
-        array = as_array(argument, label, call.stream)
+        array = as_array(argument, label, call.stream, platform)
         call.lengths[position] = _check_buffer(array, binding, signature.profile)
         call.arguments.append(array)
         buffers.append((array, binding.noalias or signature.profile is Profile.Vyre))
@@ -171,9 +179,10 @@ def _size(call: Call, signature: Signature, grid: Any, element_count: Any) -> No
 
 
 def bind_foreign(
-    entry: ptx.Entry | amdgcn.Entry, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any
+    executable: Executable, arguments: Sequence[Any], grid: Any, block: Any, shared_bytes: Any, stream: Any
 ) -> Call:
     """For a kernel known only by its text, which may read and write whatever it is given."""
+    entry = executable.entry
     params: Sequence[ptx.Param | amdgcn.Param] = entry.params
     _check_count(arguments, [param.name for param in params])
     if block is None and entry.required_block is None:
@@ -182,8 +191,7 @@ def bind_foreign(
     if entry.required_block not in (None, block) or math.prod(block) > (entry.max_threads or math.inf):
         allowed = entry.required_block or f"at most {entry.max_threads} threads"
         raise LaunchError(f"{entry.name} cannot run with {block}", where="block", fix=f"use {allowed}")
-    # The text may run on any later chip, so only a size that none has is refused here.
-    room = max(each.max_shared_bytes for each in TARGETS.values()) - entry.static_shared_bytes
+    room = executable.max_shared_bytes - entry.static_shared_bytes
     call = Call(
         [], as_grid(grid), block, choose_stream(stream, arguments), whole_number(shared_bytes, "shared_bytes", 0, room)
     )
@@ -191,11 +199,11 @@ def bind_foreign(
     for position, (param, argument) in enumerate(zip(params, arguments, strict=True)):
         label = f"argument {position} ({param.name})"
         if not is_array(argument):
-            call.arguments.append(pack_for_ptx(argument, param.type, param.size, label))
+            call.arguments.append(pack_foreign(argument, param.type, param.size, label))
             continue
         if param.size != _POINTER_SIZE or param.type == "f64":
             raise LaunchError(f"a .{param.type} is not a pointer", where=label, fix="pass a NumPy scalar")
-        array = as_array(argument, label, call.stream)
+        array = as_array(argument, label, call.stream, executable.platform)
         _check_contiguous(array)
         array.is_written = array.is_writable
         call.arguments.append(array)

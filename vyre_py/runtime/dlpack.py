@@ -11,8 +11,8 @@ import numpy as np
 from ..descriptor import DataType
 from .scalars import numpy_type
 
-#: DLDeviceType: the CPU and pinned memory; then CUDA and managed memory.
-HOST_DEVICES, CUDA_DEVICES = (1, 3), (2, 13)
+#: DLDeviceType: the CPU, and the memory that CUDA or ROCm has pinned.
+HOST_DEVICES = (1, 3, 11)
 _READ_ONLY = 1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _NAMED_TYPES = {4: DataType.BF16, 10: DataType.F8E4M3, 12: DataType.F8E5M2}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -12,70 +11,90 @@ from typing import TYPE_CHECKING, Any
 from ..errors import AssemblyError, DeviceError, LaunchError, TrapError, suggest
 from ..lower.ir import TRAP_RECORD
 from ..sim.counters import Counters
-from ..targets import Isa
-from . import cuda
+from ..targets import TARGETS, Isa, targets_of
 from .calls import Call
+from .extents import check_work_items
+from .gpus import Gpu, NoGpu
+from .platforms import PLATFORMS, Platform
 
 if TYPE_CHECKING:
     from ..sim import amdgcn, ptx
 
-_DEVICES = ("auto", "cuda", "hip", "sim")
+_DEVICES = ("auto", *(platform.device for platform in PLATFORMS.values()), "sim")
 _AMDGCN = re.compile(r"^[ \t]*\.(amdgcn_target|amdhsa_kernel)\b", re.MULTILINE)
-_KERNEL_DIRECTIVES = {Isa.PTX: "a `.entry`", Isa.AMDGCN: "an `.amdhsa_kernel`"}
 
 
 class Executable:
-    def __init__(self, text: str, entry_name: str, isa: Isa, target: str, trap_tags: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        text: str,
+        entry_name: str,
+        platform: Platform,
+        target: str,
+        trap_tags: Sequence[str] | None,
+        is_ours: bool,
+    ) -> None:
         """`trap_tags` is None if the text has no trap record."""
         self.text = text
         self.entry_name = entry_name
-        self.isa = isa
         self.target = target
+        self.platform = platform
         self._trap_tags = trap_tags
         self._trap_symbol = None if trap_tags is None else TRAP_RECORD.name
-        self._on_gpu = cuda.Launcher(text, entry_name, self._trap_symbol)
+        self._on_gpu = self.platform.gpus().make_launcher(text, entry_name, self._trap_symbol, is_ours)
 
     @cached_property
     def module(self) -> ptx.Module | amdgcn.Module:
-        return _parse(self.text, self.isa)
+        module: ptx.Module | amdgcn.Module = self.platform.simulator().parse(self.text)
+        return module
 
     @property
     def entry(self) -> ptx.Entry | amdgcn.Entry:
         return self.module.entries[self.entry_name]
 
+    @property
+    def max_shared_bytes(self) -> int:
+        """The most on any chip that runs the text. PTX may run on any later one."""
+        chips = targets_of(Isa.PTX) if self.platform.isa is Isa.PTX else [TARGETS[self.target]]
+        return max(chip.max_shared_bytes for chip in chips)
+
     def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
+        if self.platform.isa is Isa.AMDGCN:
+            check_work_items(call.grid, call.block)
         gpu = self._choose_gpu(call, device, wants_simulator=workgroups is not None or max_steps is not None)
         counters, record = None, None
         if gpu is None:
             from .simulation import simulate
 
-            counters, record = simulate(self.module, self.entry_name, call, self._trap_symbol, workgroups, max_steps)
+            counters, record = simulate(self, call, self._trap_symbol, workgroups, max_steps)
         elif 0 not in call.grid:
             record = self._on_gpu.launch(gpu, call)
         if record and record[0]:
             _, address, number, invocation = record
             tag = dict(enumerate(self._trap_tags or (), start=1)).get(number, f"number {number}")
             raise TrapError(tag, address, invocation)
-        return "sim" if gpu is None else "cuda", counters
+        return "sim" if gpu is None else self.platform.device, counters
 
-    def _choose_gpu(self, call: Call, device: str, wants_simulator: bool) -> cuda.Gpu | None:
+    def _choose_gpu(self, call: Call, device: str, wants_simulator: bool) -> Gpu | None:
         """None means the simulator."""
-        device, where = _resolve(device)
-        if self.isa is Isa.AMDGCN:
-            if device in ("cuda", "hip"):
-                problem = "AMDGCN does not run on CUDA" if device == "cuda" else "there is no HIP launcher"
-                raise DeviceError(problem, where=where, fix='use "sim" or "auto"')
-            return None
-        if device == "hip":
-            raise DeviceError("PTX does not run on HIP", where=where, fix='use "cuda", "sim" or "auto"')
-        if device == "cuda" and wants_simulator:
+        (device, where), own = _resolve(device), self.platform.device
+        if device not in ("auto", "sim", own):
+            problem = f"{self.platform.isa.name} does not run on {device.upper()}"
+            raise DeviceError(
+                problem, where=where, fix=f'use "{own}", "sim" or "auto", or compile for the other vendor'
+            )
+        if device == own and wants_simulator:
             raise LaunchError("workgroups and max_steps apply only to the simulator", where=where, fix='use "sim"')
         if device == "sim" or wants_simulator:
             return None
         try:
-            return cuda.find_gpu(self.target, call.arrays)
-        except cuda.NoGpu:
-            if device == "cuda" or any(array.is_on_device for array in call.arrays):
+            return self.platform.gpus().find_gpu(self.target, call.arrays)
+        except NoGpu as absent:
+            if array := next((each for each in call.arrays if each.is_on_device), None):
+                problem = f"the array is on a GPU, and {absent.problem}"
+                fix = f"if that GPU does not run {self.target}, compile for it; or copy the array to the host"
+                raise NoGpu(problem, where=array.label, fix=fix) from None
+            if device == own:
                 raise
             return None
 
@@ -86,17 +105,13 @@ def from_text(text: str | bytes, entry_name: str | None) -> Executable:
     if not isinstance(text, str):
         raise AssemblyError(f"expected PTX or AMDGCN text, got a {type(text).__name__}", fix="pass the text itself")
     text = text.removeprefix("\ufeff")
-    isa = Isa.AMDGCN if _AMDGCN.search(text) else Isa.PTX
-    module = _parse(text, isa)
-    entry_name = _choose_entry(module.entries, entry_name, _KERNEL_DIRECTIVES[isa])
-    executable = Executable(text, entry_name, isa, module.target, () if TRAP_RECORD.name in module.variables else None)
+    platform = PLATFORMS[Isa.AMDGCN if _AMDGCN.search(text) else Isa.PTX]
+    module = platform.simulator().parse(text)
+    entry_name = _choose_entry(module.entries, entry_name, platform.kernel_directive)
+    trap_tags = () if TRAP_RECORD.name in module.variables else None
+    executable = Executable(text, entry_name, platform, module.target, trap_tags, is_ours=False)
     executable.module = module
     return executable
-
-
-def _parse(text: str, isa: Isa) -> ptx.Module | amdgcn.Module:
-    module: ptx.Module | amdgcn.Module = importlib.import_module(f"..sim.{isa.value}", __package__).parse(text)
-    return module
 
 
 def _choose_entry(names: Collection[str], wanted: str | None, directive: str) -> str:

@@ -34,6 +34,14 @@ def as_grid(value: Any) -> Dim3:
     return _triple(value, "grid", 0, MAX_GRID, padding=1)
 
 
+def check_work_items(grid: Dim3, block: Dim3) -> None:
+    """An AMD GPU is told the grid's size in work-items, as a u32 for each axis."""
+    for axis, count, size in zip("xyz", grid, block, strict=True):
+        if count * size >= 2**32:
+            problem = f"{count} workgroups of {size} are more work-items than an AMD GPU counts"
+            raise LaunchError(problem, where=f"grid, axis {axis}", fix=f"use at most {(2**32 - 1) // size}")
+
+
 def as_block(value: Any) -> Dim3:
     block = _triple(value, "block", 1, MAX_WORKGROUP_SIZE, padding=1)
     if math.prod(block) > MAX_WORKGROUP_THREADS:

@@ -13,10 +13,11 @@ from ..descriptor import KernelDescriptor
 from ..errors import DescriptorError
 from ..lower.emitted import Emitted, KernelStats
 from ..lower.passes import make_options
-from ..targets import TARGETS, ComputeCapability
+from ..targets import ComputeCapability
 from .assembler import assemble
 from .back_ends import compile_descriptor
 from .binaries import Assembled, Resources
+from .platforms import platform_of
 
 if TYPE_CHECKING:
     from ..sim.counters import Counters
@@ -96,7 +97,7 @@ class Kernel:
         from .executable import Executable
 
         entry, trap_tags = self._emitted.abi["entry"], self._emitted.signature.trap_tags or None
-        return Executable(self.text, entry, TARGETS[self.target].isa, self.target, trap_tags)
+        return Executable(self.text, entry, platform_of(self.target), self.target, trap_tags, is_ours=True)
 
     def launch(
         self,
@@ -114,7 +115,7 @@ class Kernel:
         """
         from .calls import bind_declared
 
-        call = bind_declared(self._emitted.signature, arguments, grid, element_count, stream)
+        call = bind_declared(self._emitted.signature, platform_of(self.target), arguments, grid, element_count, stream)
         call.lay_out(self._emitted.abi)
         return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
 
@@ -158,9 +159,8 @@ class LoadedKernel:
         """Takes an array or a number for each of the entry's parameters. `block` defaults to the one it requires."""
         from .calls import bind_foreign
 
-        executable = self._executable
-        call = bind_foreign(executable.entry, arguments, grid, block, shared_bytes, stream)
-        return LaunchResult(*executable.run(call, device, workgroups, max_steps))
+        call = bind_foreign(self._executable, arguments, grid, block, shared_bytes, stream)
+        return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
 
 
 def load(text: str | bytes, *, entry: str | None = None) -> LoadedKernel:

@@ -18,7 +18,6 @@ from ..targets import Isa, find_target
 from .binaries import Assembled
 from .code_object import resources_of
 
-SUFFIX = ".hsaco"
 _INSTALL = (
     'install the `amd` extra: `pip install ".[amd]"` in a checkout of vyre_py; '
     "or put a recent llvm-mc or clang, and ld.lld, on the PATH"

@@ -8,7 +8,6 @@ from typing import Any
 from ..errors import AssemblyError, DeviceError
 from .binaries import Assembled, Resources
 
-SUFFIX = ".cubin"
 INSTALL_CUDA = 'install the `cuda` extra: `pip install ".[cuda]"` in a checkout of vyre_py'
 
 

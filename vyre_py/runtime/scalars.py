@@ -46,8 +46,11 @@ def pack_scalar(value: Any, data_type: DataType, label: str) -> bytes:
     return _pack_float(value, dtype, label)
 
 
-def pack_for_ptx(value: Any, ptx_type: str, size: int, label: str) -> bytes:
-    """PTX does not say whether an integer is signed, nor what `.b32` holds. A NumPy scalar says it for itself."""
+def pack_foreign(value: Any, ptx_type: str, size: int, label: str) -> bytes:
+    """PTX does not say whether an integer is signed, nor what `.b32` holds, and AMD's metadata gives only a size.
+
+    A NumPy scalar says it for itself.
+    """
     is_float = ptx_type.startswith("f")
     if isinstance(value, np.generic) and not is_float:
         if value.itemsize != size or (value.dtype.kind == "f" and size > 2 and ptx_type[0] != "b"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,19 +12,21 @@ from ..descriptor import KernelDescriptor
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
 from ..errors import LaunchError
-from ..sim import amdgcn, ptx
 from ..sim.counters import Counters
 from ..sim.memory import GlobalMemory
 from .arrays import Array, host_bytes
 from .calls import Call, bind_declared
 from .extents import as_block, as_workgroups, whole_number
 
+if TYPE_CHECKING:
+    from .executable import Executable
+
 
 def _map(call: Call) -> tuple[GlobalMemory, dict[Array, int]]:
     for array in call.arrays:
         if array.is_on_device:
             problem = "the simulator cannot reach an array on a GPU"
-            raise LaunchError(problem, where=array.label, fix='copy it to the host, or use device="cuda"')
+            raise LaunchError(problem, where=array.label, fix="copy it to the host, or launch on that GPU")
     memory, placed = GlobalMemory(), {}
     for region in call.regions():
         name = " and ".join(array.label for array in region.arrays)
@@ -40,15 +42,17 @@ def _limits(call: Call, workgroups: Any, max_steps: Any) -> dict[str, Any]:
 
 
 def simulate(
-    module: ptx.Module | amdgcn.Module, entry: str, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
+    executable: Executable, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
 ) -> tuple[Counters, list[int] | None]:
     """Returns the counters and the trap record."""
     memory, placed = _map(call)
     limits = _limits(call, workgroups, max_steps)
     if 0 in call.grid:
         return Counters(), None
-    program = ptx.Program(module, memory) if isinstance(module, ptx.Module) else amdgcn.Program(module, memory)
-    counters = program.run(entry, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits)
+    program = executable.platform.simulator().Program(executable.module, memory)
+    counters = program.run(
+        executable.entry_name, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits
+    )
     return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
 
 
@@ -65,7 +69,7 @@ def interpret_descriptor(
     kernel = resolve(descriptor)
     signature = signature_of(kernel)
     as_block(signature.block)
-    call = bind_declared(signature, arguments, grid, element_count, stream=None)
+    call = bind_declared(signature, None, arguments, grid, element_count, stream=None)
     memory, placed = _map(call)
     limits = _limits(call, workgroups, max_steps)
     if 0 in call.grid:

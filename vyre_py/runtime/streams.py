@@ -1,4 +1,4 @@
-"""Which CUDA stream a launch belongs on. A stream is its handle, and 0 is the default one."""
+"""Which stream a launch belongs on. A stream is its handle, and 0 is the default one."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import LaunchError
 
+#: Their builds for ROCm keep these names.
 _CURRENT_STREAMS: dict[str, Callable[[Any, Any], Any]] = {
     "torch": lambda torch, array: torch.cuda.current_stream(array.device) if array.is_cuda else None,
     "cupy": lambda cupy, array: cupy.cuda.get_current_stream(array.device.id),
@@ -23,7 +24,7 @@ def choose_stream(stream: Any, arguments: Iterable[Any]) -> int:
         stream = stream.__cuda_stream__()[1]
     handle = next((getattr(stream, name) for name in ("cuda_stream", "ptr") if hasattr(stream, name)), stream)
     if isinstance(handle, bool | float) or not hasattr(handle, "__int__") or not 0 <= int(handle) < 2**64:
-        raise LaunchError(f"{stream!r} is not a stream", where="stream", fix="pass a CUDA stream object or its handle")
+        raise LaunchError(f"{stream!r} is not a stream", where="stream", fix="pass a stream object or its handle")
     return int(handle)
 
 

@@ -6,27 +6,23 @@ import functools
 from typing import Any
 
 from ..errors import DeviceError
+from .gpus import KERNEL_FAULT_FIX, OUT_OF_MEMORY_FIX, NoGpu
 from .nvjitlink import INSTALL_CUDA
 
 #: What `cuInit` answers where there simply is no GPU. Any other failure is a fault, and is never hidden.
 _ABSENT = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY")
-_KERNEL_FAULT = 'run it with device="sim", which names the faulting thread and line'
 _FIXES = {
-    "CUDA_ERROR_OUT_OF_MEMORY": "free some device memory, or pass smaller arrays",
-    "CUDA_ERROR_ILLEGAL_ADDRESS": _KERNEL_FAULT,
-    "CUDA_ERROR_MISALIGNED_ADDRESS": _KERNEL_FAULT,
-    "CUDA_ERROR_LAUNCH_FAILED": _KERNEL_FAULT,
+    "CUDA_ERROR_OUT_OF_MEMORY": OUT_OF_MEMORY_FIX,
+    "CUDA_ERROR_ILLEGAL_ADDRESS": KERNEL_FAULT_FIX,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": KERNEL_FAULT_FIX,
+    "CUDA_ERROR_LAUNCH_FAILED": KERNEL_FAULT_FIX,
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "use a smaller workgroup",
     "CUDA_ERROR_INVALID_PTX": "correct what the log names",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "update the driver, or compile for an older target",
 }
 
 
-class NoGpu(DeviceError):
-    """There is no GPU that can run the kernel. That is an ordinary state, in which `auto` simulates."""
-
-
-class Driver:
+class CudaDriver:
     def __init__(self, api: Any) -> None:
         #: The module `cuda.bindings.driver`.
         self.api = api
@@ -51,7 +47,7 @@ def import_api() -> Any:
 
 
 @functools.cache
-def _probe() -> Driver | tuple[str, str]:
+def _probe() -> CudaDriver | tuple[str, str]:
     """The driver, or why there is none and what would change that."""
     try:
         api = import_api()
@@ -65,11 +61,11 @@ def _probe() -> Driver | tuple[str, str]:
         return "the driver sees no GPU", 'check CUDA_VISIBLE_DEVICES, or use device="sim"'
     if status:
         raise DeviceError(f"cuInit failed with {status.name}", fix='repair the driver, or use device="sim"')
-    return Driver(api)
+    return CudaDriver(api)
 
 
-def get_driver() -> Driver:
+def get_driver() -> CudaDriver:
     found = _probe()
-    if not isinstance(found, Driver):
+    if not isinstance(found, CudaDriver):
         raise NoGpu(found[0], fix=found[1])
     return found

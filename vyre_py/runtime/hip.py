@@ -1,0 +1,117 @@
+"""Loads and launches AMDGCN on an AMD GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import DeviceError
+from . import llvm
+from .arrays import LEGACY_STREAM, Array
+from .calls import Call
+from .gpus import Functions, Gpu, Launcher, choose_gpu, release
+from .hip_driver import HipDriver, get_driver
+
+_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+#: HIP_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END. CUDA's list ends with 0 instead.
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
+
+
+@dataclass(frozen=True, eq=False)
+class HipGpu(Gpu):
+    def runs(self, target: str) -> bool:
+        """AMDGCN is machine code, for one chip."""
+        return target == self.chip
+
+    def is_current(self) -> bool:
+        return bool(self.driver.call("hipGetDevice") == self.ordinal)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        if (callers := self.driver.call("hipGetDevice")) == self.ordinal:
+            yield
+            return
+        self.driver.call("hipSetDevice", self.ordinal)
+        try:
+            yield
+        finally:
+            release(self.driver, "hipSetDevice", callers)
+
+
+@functools.cache
+def _gpus_of(driver: HipDriver) -> list[HipGpu]:
+    gpus = []
+    for ordinal in range(driver.call("hipGetDeviceCount")):
+        properties = driver.call("hipGetDevicePropertiesR0600", ordinal)
+        chip = properties.gcnArchName.decode().partition(":")[0]  # such as gfx942:sramecc+:xnack-
+        gpus.append(HipGpu(driver, ordinal, properties.name.decode(errors="replace") or f"GPU {ordinal}", chip))
+    return gpus
+
+
+def all_gpus() -> list[HipGpu]:
+    return _gpus_of(get_driver())
+
+
+def find_gpu(target: str, arrays: Sequence[Array] = ()) -> HipGpu:
+    driver = get_driver()
+    owner_of = functools.partial(driver.call, "hipPointerGetAttribute", _POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    return choose_gpu(_gpus_of(driver), target, arrays, owner_of)
+
+
+class _HipLauncher(Launcher[HipGpu]):
+    FUNCTIONS = Functions(
+        get_function="hipModuleGetFunction",
+        get_global="hipModuleGetGlobal",
+        allocate="hipMalloc",
+        free="hipFree",
+        upload="hipMemcpyHtoDAsync",
+        download="hipMemcpyDtoH",
+        fill_words="hipMemsetD32Async",
+        synchronize="hipStreamSynchronize",
+        create_event="hipEventCreateWithFlags",
+        record_event="hipEventRecord",
+        wait_for_event="hipStreamWaitEvent",
+        destroy_event="hipEventDestroy",
+    )
+    _binary: bytes | None = None
+
+    def _place(self, gpu: HipGpu, context: Any) -> Hashable:
+        return gpu.ordinal
+
+    def _load_module(self, gpu: HipGpu, place: Hashable) -> Any:
+        if self._binary is None:
+            self._binary = llvm.assemble(self._text, gpu.chip, strict=self._is_ours).binary
+        image = ctypes.create_string_buffer(self._binary)
+        module = gpu.driver.call("hipModuleLoadData", image)
+        weakref.finalize(self, _unload, gpu, module, image).atexit = False
+        return module
+
+    def _stream_handle(self, stream: int) -> int:
+        # The array interface spells the default stream as CUDA does, and not every HIP knows that handle.
+        return 0 if stream == LEGACY_STREAM else stream
+
+    def _start(self, gpu: HipGpu, function: Any, call: Call, packed: bytes) -> None:
+        block, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
+        extra = (ctypes.c_void_p * 5)(
+            _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(size), _END
+        )
+        sizes = *call.grid, *call.block, call.shared_bytes
+        gpu.driver.call("hipModuleLaunchKernel", function, *sizes, self._stream_handle(call.stream), None, extra)
+
+
+make_launcher = _HipLauncher
+
+
+def _unload(gpu: HipGpu, module: int, image: object) -> None:
+    """Runs when a kernel is collected, so it must not raise.
+
+    HIP promises neither to have copied the image, which is held until now, nor to wait for the module's kernels.
+    """
+    with contextlib.suppress(DeviceError), gpu.current():
+        release(gpu.driver, "hipDeviceSynchronize")
+        gpu.driver.call("hipModuleUnload", module)

@@ -1,0 +1,68 @@
+"""One table of what differs between the vendors at run time. Each module that it names is loaded on first use."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+
+from ..targets import Isa
+
+if TYPE_CHECKING:
+    from .arrays import Array
+    from .binaries import Assembled
+    from .gpus import Gpu, Launcher
+
+
+class Assembler(Protocol):
+    def can_assemble(self, target: str) -> bool: ...
+
+    def assemble(self, text: str, target: str) -> Assembled: ...
+
+
+class GpuAccess(Protocol):
+    def all_gpus(self) -> Sequence[Gpu]: ...
+
+    def find_gpu(self, target: str, arrays: Sequence[Array] = ()) -> Gpu: ...
+
+    def make_launcher(self, text: str, entry: str, trap_symbol: str | None, is_ours: bool) -> Launcher[Any]: ...
+
+
+class Platform(NamedTuple):
+    isa: Isa
+    vendor: str
+    #: What `device=` calls its GPUs, which is also the name of the module that drives them.
+    device: str
+    assembler_module: str
+    binary_suffix: str
+    #: What declares a kernel in the text.
+    kernel_directive: str
+    #: The DLDeviceType of each kind of memory on its GPUs.
+    dlpack_devices: tuple[int, ...]
+    #: How DLPack spells its default stream.
+    dlpack_default_stream: int
+
+    def assembler(self) -> Assembler:
+        return cast(Assembler, _import(f".{self.assembler_module}"))
+
+    def gpus(self) -> GpuAccess:
+        return cast(GpuAccess, _import(f".{self.device}"))
+
+    def simulator(self) -> ModuleType:
+        return _import(f"..sim.{self.isa.value}")
+
+
+PLATFORMS = {
+    Isa.PTX: Platform(Isa.PTX, "NVIDIA", "cuda", "nvjitlink", ".cubin", "a `.entry`", (2, 13), 1),
+    Isa.AMDGCN: Platform(Isa.AMDGCN, "AMD", "hip", "llvm", ".hsaco", "an `.amdhsa_kernel`", (10,), 0),
+}
+
+
+def platform_of(target: str) -> Platform:
+    """The target of someone else's text, such as sm_90a, need not be one of ours."""
+    return PLATFORMS[Isa.AMDGCN if target.startswith("gfx") else Isa.PTX]
+
+
+def _import(name: str) -> ModuleType:
+    return importlib.import_module(name, __package__)
