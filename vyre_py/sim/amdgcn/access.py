@@ -1,7 +1,4 @@
-"""Loads, stores and atomics in global memory and scratch.
-
-The hardware asks no more than dword alignment and checks a buffer's bounds dword by dword, so that is how data moves.
-"""
+"""The vector unit's loads, stores and atomics in global memory and scratch, and the scalar unit's loads."""
 
 from __future__ import annotations
 
@@ -9,29 +6,38 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vyre_py.sim import atomics, counters
-from vyre_py.sim.amdgcn import addresses, transfers
-from vyre_py.sim.amdgcn.addresses import Locate, Place
-from vyre_py.sim.amdgcn.operands import Operands, integer, is_constant
+from vyre_py.sim.amdgcn import addresses, spaces, transfers, unwritten, updates
+from vyre_py.sim.amdgcn.addresses import Locate
+from vyre_py.sim.amdgcn.constants import is_constant
+from vyre_py.sim.amdgcn.operands import Operands
+from vyre_py.sim.amdgcn.registers import VECTORS, Registers
+from vyre_py.sim.amdgcn.spaces import Place, Space
 from vyre_py.sim.amdgcn.steps import Counter, Trait
-from vyre_py.sim.amdgcn.syntax import Refusal
-from vyre_py.sim.amdgcn.transfers import Width, as_rows
+from vyre_py.sim.amdgcn.syntax import UNKNOWN, Refusal, integer
+from vyre_py.sim.amdgcn.transfers import Width
 from vyre_py.sim.amdgcn.waves import Waves
-from vyre_py.sim.arrays import UNSIGNED, Array, Mask, Threads, some
-from vyre_py.sim.faults import Fault
+from vyre_py.sim.arrays import UNSIGNED, Array, Poison
 
 _SPACES: dict[str, Callable[[Operands, str], Locate]] = {
     "global": addresses.in_global,
+    "flat": addresses.in_flat,
     "scratch": addresses.in_scratch,
     "buffer": addresses.in_buffer,
 }
-#: By generation, the counters of instructions that return data and of those that do not.
-_COUNTERS = {9: (Counter.VM, Counter.VM), 11: (Counter.VM, Counter.VS), 12: (Counter.LOAD, Counter.STORE)}
+#: By generation, the counters of instructions that return data, of those that do not, and of LDS.
+COUNTERS = {
+    9: (Counter.VM, Counter.VM, Counter.LGKM),
+    11: (Counter.VM, Counter.VS, Counter.LGKM),
+    12: (Counter.LOAD, Counter.STORE, Counter.DS),
+}
 _SCOPES = (None, "SCOPE_CU", "SCOPE_SE", "SCOPE_DEV", "SCOPE_SYS")
+_WHOLE = slice(None)
 
 
 def take_cache_policy(operands: Operands) -> bool:
     """There are no caches, so all that matters is whether the policy makes an atomic return what it found."""
+    if not operands.modifiers:
+        return False
     flags = {name for name in ("glc", "slc", "dlc", "sc0", "sc1", "nt") if operands.flag(name)}
     hint = operands.modifier("th") or "TH_"
     if operands.modifier("scope") not in _SCOPES or not hint.startswith("TH_"):
@@ -41,118 +47,156 @@ def take_cache_policy(operands: Operands) -> bool:
 
 def decode_vector(space: str, verb: str, name: str, operands: Operands) -> None:
     step, returns = operands.step, take_cache_policy(operands)
-    step.traits.add(Trait.VMEM)
+    step.traits |= Trait.VMEM
     if verb == "atomic":
-        run = _atomic(space, name, operands, returns)
+        run = _atomic(space, updates.atomic_named(name), operands, returns)
+    elif verb == "load" and (name.startswith("lds_") or operands.flag("lds")):
+        run = _load_to_lds(space, transfers.width_of(name.removeprefix("lds_")), operands)
     else:
         run = (_load if verb == "load" else _store)(space, transfers.width_of(name), operands)
-    step.counter = _COUNTERS[operands.chip.generation][not step.writes]
-    step.run = lambda waves: run(waves) if some(waves.active) else None
+    loads, stores, lds = COUNTERS[operands.chip.generation]
+    step.counters = (loads if step.writes else stores, lds)[: 1 + (space == "flat")]
+    step.run = lambda waves: None if waves.is_idle else run(waves)
 
 
-def _parts(width: Width) -> tuple[Array, int]:
-    return np.arange(0, width.size, 4, dtype=np.uint64), min(width.size, 4)
+def _locator(space: str, operands: Operands, text: str) -> Locate:
+    step = operands.step
+    data, step.reads = step.reads, 0
+    locate = _SPACES[space](operands, text)
+    address, step.reads = step.reads & VECTORS, step.reads | data
+
+    def checked(waves: Waves, size: int) -> list[Place]:
+        # A buffer descriptor makes any offset safe.
+        if waves.spoilt & address and space != "buffer":
+            unwritten.refuse(waves, address, "an address")
+        return locate(waves, size)
+
+    return checked
 
 
-def _accesses(waves: Waves, place: Place) -> tuple[Threads, Array, Mask | slice]:
-    """The thread and address of each part that is let through, and which parts those are."""
-    chosen = slice(None) if place.inside is None else place.inside.ravel()
-    return waves.active_threads.repeat(place.addresses.shape[1])[chosen], place.addresses.ravel()[chosen], chosen
+def _collect(
+    waves: Waves, places: list[Place], size: int, fetch: Callable[[Place, int], tuple[Array, Poison]]
+) -> tuple[Array, Poison]:
+    """A row of bytes for each active lane, with zeros for those that are masked."""
+    if len(places) == 1 and isinstance(places[0].lanes, slice):
+        return fetch(places[0], size)
+    rows, missing = np.zeros((np.count_nonzero(waves.active), size), np.uint8), None
+    for place in places:
+        rows[place.lanes, place.part], flags = fetch(place, len(range(size)[place.part]))
+        if flags is not None:
+            missing = np.zeros(rows.shape, np.bool_) if missing is None else missing
+            missing[place.lanes, place.part] = flags
+    return rows, missing
 
 
-def _sectors(waves: Waves, threads: Threads, targets: Array) -> int:
-    return counters.sectors(threads, targets, waves.threads.shape[1])
+def _loaded(waves: Waves, locate: Locate, size: int) -> tuple[Array, Poison]:
+    return _collect(waves, locate(waves, size), size, lambda place, part: spaces.load(waves, place, part))
 
 
 def _load(space: str, width: Width, operands: Operands) -> Callable[[Waves], None]:
-    write = transfers.incoming(operands, width)
-    locate, (parts, size) = _SPACES[space](operands, operands.take()), _parts(width)
+    write = transfers.incoming(operands, operands.take(), width)
+    locate = _locator(space, operands, operands.take())
+    return lambda waves: write(waves, *_loaded(waves, locate, width.size))
+
+
+def _load_to_lds(space: str, width: Width, operands: Operands) -> Callable[[Waves], None]:
+    """Each lane's data goes to M0, plus the instruction's offset, plus a dword or four for each lane below it."""
+    if not operands.chip.is_cdna or space == "flat" or width not in (Width(4), Width(12), Width(16)):
+        raise Refusal(UNKNOWN)
+    operands.step.traits |= Trait.LOADS_TO_LDS
+    offset, base = integer(operands.modifiers.get("offset", "0")), operands.source("m0", "u32")
+    locate = _locator(space, operands, operands.take())
+    offsets = offset + np.arange(operands.chip.lanes) * (4 if width.size == 4 else 16)
 
     def run(waves: Waves) -> None:
-        context, place = waves.context, locate(waves, parts, size)
-        threads, targets, chosen = _accesses(waves, place)
-        items, unwritten = np.zeros(place.addresses.size, UNSIGNED[size]), None
-        if place.in_scratch:
-            items, unwritten = context.scratch.load(threads, targets, size)
-        elif len(threads):
-            items[chosen] = context.memory.load(threads, targets, size)
-            context.counters.global_load_sectors += _sectors(waves, threads, targets)
-        write(waves, as_rows(items, len(place.addresses), unwritten))
+        targets = waves.of_active((base(waves) & 0x3FFFF) + offsets).view(np.uint64)
+        spaces.store(waves, Place(Space.LDS, targets), _loaded(waves, locate, width.size)[0])
 
     return run
 
 
-def _data_and_place(space: str, width: Width, operands: Operands) -> tuple[Callable[[Waves], Array], Locate]:
+def _data_and_place(space: str, width: Width, operands: Operands) -> tuple[Callable[[Waves], Array], Registers, Locate]:
     """A buffer instruction names its data first, and the others their address."""
-    vector = None if space == "buffer" else operands.take()
-    read = transfers.outgoing(operands, width)
+    step, vector = operands.step, None if space == "buffer" else operands.take()
+    read, data = transfers.outgoing(operands, operands.take(), width), step.reads
     if width.size > 8:
-        operands.step.late_data = operands.step.reads
-    return read, _SPACES[space](operands, vector or operands.take())
+        step.traits, step.late_data = step.traits | Trait.READS_LATE, data
+    return read, data, _locator(space, operands, vector or operands.take())
 
 
 def _store(space: str, width: Width, operands: Operands) -> Callable[[Waves], None]:
-    (read, locate), (parts, size) = _data_and_place(space, width, operands), _parts(width)
+    read, data, locate = _data_and_place(space, width, operands)
 
     def run(waves: Waves) -> None:
-        context, place = waves.context, locate(waves, parts, size)
-        threads, targets, chosen = _accesses(waves, place)
-        items = read(waves).view(UNSIGNED[size]).ravel()[chosen]
-        if place.in_scratch:
-            context.scratch.store(threads, targets, items)
-        elif len(threads):
-            context.memory.store(threads, targets, items)
-            context.counters.global_store_sectors += _sectors(waves, threads, targets)
+        rows = read(waves)
+        for place in locate(waves, width.size):
+            if waves.spoilt & data and place.space is Space.GLOBAL and place.part.start in (None, 0):
+                unwritten.refuse(waves, data, "stored to global memory", place.lanes)
+            spaces.store(waves, place, rows[place.lanes, place.part])
 
     return run
 
 
-def _atomic(space: str, name: str, operands: Operands, returns: bool) -> Callable[[Waves], None]:
-    update, size = transfers.update_of(name)
-    compares = update is atomics.COMPARE_EXCHANGE
-    if space == "scratch" or (space == "buffer" and compares):
-        raise Refusal("the instruction is not known")
+def _atomic(space: str, atomic: updates.Atomic, operands: Operands, returns: bool) -> Callable[[Waves], None]:
+    if space == "scratch":
+        raise Refusal(UNKNOWN)
+    width, write = Width(atomic.size * atomic.operands), None
     if returns and space == "buffer":
-        operands.remaining[:0] = operands.remaining[:1]
-    write = transfers.incoming(operands, Width(size)) if returns else None
-    read, locate = _data_and_place(space, Width(size * (1 + compares)), operands)
+        write = transfers.incoming(operands, _first_of(operands, width, atomic.size // 4), Width(atomic.size))
+    elif returns:
+        write = transfers.incoming(operands, operands.take(), Width(atomic.size))
+    read, data, locate = _data_and_place(space, width, operands)
 
     def run(waves: Waves) -> None:
-        context, place = waves.context, locate(waves, np.zeros(1, np.uint64), size)
-        threads, targets, chosen = _accesses(waves, place)
-        if place.in_scratch:
-            raise Fault("buffer-descriptor", "an atomic goes through the scratch descriptor", threads[0])
-        found = np.zeros(len(place.addresses), UNSIGNED[size])
-        if len(threads):
+        values = read(waves).view(UNSIGNED[atomic.size])
+
+        def update(place: Place, _: int) -> tuple[Array, Poison]:
+            unwritten.refuse(waves, data, "an atomic's operand", place.lanes)
             # The new value comes before the one that is compared.
-            values = list(read(waves).view(UNSIGNED[size])[chosen].T[::-1])
-            found[chosen] = context.memory.atomic(threads, targets, update, values)
-            context.counters.global_store_sectors += _sectors(waves, threads, targets)
+            return spaces.update(waves, place, atomic, list(values[place.lanes].T[::-1]))
+
+        # A buffer lets an atomic through whole or not at all.
+        places = [
+            Place(it.space, it.addresses - (it.part.start or 0), it.lanes)
+            for it in locate(waves, atomic.size)
+            if it.part.stop in (None, atomic.size)
+        ]
+        found = _collect(waves, places, atomic.size, update)
         if write:
-            write(waves, as_rows(found, len(found)))
+            write(waves, *found)
 
     return run
+
+
+def _first_of(operands: Operands, width: Width, count: int) -> str:
+    """The name of the first `count` data registers, in which a buffer atomic returns."""
+    text = "".join(operands.remaining[:1])
+    low = operands.read(text, width.registers, vector=True).start % 256
+    return f"{text[0]}[{low}:{low + count - 1}]"
 
 
 def decode_scalar(name: str, operands: Operands) -> None:
     width, step = transfers.width_of(name, most=64), operands.step
     if width.half is not None:
-        raise Refusal("the instruction is not known")
+        raise Refusal(UNKNOWN)
     take_cache_policy(operands)
-    step.traits.add(Trait.SMEM)
-    step.counter = Counter.KM if operands.chip.generation == 12 else Counter.LGKM
+    step.traits |= Trait.SMEM
+    step.counters = (Counter.KM if operands.chip.generation == 12 else Counter.LGKM,)
     span = operands.written(operands.take(), width.registers, vector=False)
-    base, text = operands.source(operands.take(), "u64", vector=False), operands.take()
+    base = operands.source(operands.take(), "u64", vector=False)
+    text = operands.take() if operands.remaining else "0"
     offset = operands.number("offset", range(-1 << 23, 1 << 23)) + (integer(text) if is_constant(text) else 0)
     scalar = operands.source("0" if is_constant(text) else text, "u32", vector=False)
-    parts, size = _parts(width)
-    parts += offset % (1 << 64)
+    parts, size = (np.arange(0, width.size, 4) + offset).view(np.uint64), min(width.size, 4)
+    item = np.dtype(f"{'i' if width.signed else 'u'}{size}")
 
     def run(waves: Waves) -> None:
-        threads, targets = waves.threads[:, 0].repeat(len(parts)), (base(waves) + scalar(waves) + parts).ravel()
-        items = waves.context.memory.load(threads, targets, size)
-        words = items.view(f"{'i' if width.signed else 'u'}{size}").astype(np.uint32).reshape(len(waves), -1)
+        threads = waves.of_running(waves.threads[:, :1]).repeat(len(parts))
+        targets = waves.of_running(base(waves) + scalar(waves)) + parts
+        words = np.zeros((waves.shape[0], len(parts)), np.uint32)
+        chosen = _WHOLE if waves.running is None else waves.running[:, 0]
+        words[chosen] = waves.context.memory.load(threads, targets.ravel(), size).view(item).reshape(targets.shape)
         for column, register in enumerate(span):
-            waves.write(register, words[:, column : column + 1])
+            waves.write_whole(register, words[:, column : column + 1])
 
     step.run = run

@@ -2,188 +2,168 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from vyre_py.sim.amdgcn import floating, integer, lanes, scalar
-from vyre_py.sim.amdgcn.chips import SCC
-from vyre_py.sim.amdgcn.operands import Operands, Reader, Writer, dtype_of, field_writer, split_signs
-from vyre_py.sim.amdgcn.operations import Operation
+from vyre_py.sim.amdgcn import conversions, division, dpp, floating, integer, outputs, scalar, sdwa
+from vyre_py.sim.amdgcn.chips import Chip
+from vyre_py.sim.amdgcn.operands import Operands
+from vyre_py.sim.amdgcn.operations import Operation, Plan
+from vyre_py.sim.amdgcn.registers import SCC
 from vyre_py.sim.amdgcn.steps import Trait
-from vyre_py.sim.amdgcn.syntax import Refusal
+from vyre_py.sim.amdgcn.syntax import UNKNOWN, Refusal
+from vyre_py.sim.amdgcn.values import Reader, Writer, constant
 from vyre_py.sim.amdgcn.waves import Waves
-from vyre_py.sim.arrays import UNSIGNED, Array, Mask
+from vyre_py.sim.arrays import Array
 
-#: Reads the sources and gives what writes the results, so that both halves of a dual issue can read first.
-Evaluate: TypeAlias = Callable[[Waves], Callable[[], None]]
+VECTOR = integer.OPERATIONS | floating.OPERATIONS | division.OPERATIONS | conversions.OPERATIONS
+#: On CDNA, 16-bit instructions clear the high half of their result, but for these.
+_KEEPS_HIGH_HALF = re.compile(r"(fma|ma[cd]|mad[am]k|min3|max3|med3|div_fixup|bitop3)_\w16|(add|sub)_i16|ashr_pk_\w+")
+_TRAITS = {
+    Trait.TRANSCENDENTAL: re.compile("|".join(floating.TRANSCENDENTALS)),
+    Trait.DIV_FMAS: re.compile(r"div_fmas_\w+"),
+    Trait.SELECTS: re.compile(r"cndmask_b32"),
+    # Those that use every bit of their sources. Any other may be picking out the part of a register that is sound.
+    Trait.SPOILS: re.compile(
+        r"(?!cvt_\w+16|cmp)\w+_f(32|64)|cvt_f(32|64)_[iu]32|(acc\w+|mov)_b32|(add3?|sub\w*)(_nc)?_u32"
+    ),
+}
+_SHIFTS_64 = ("lshlrev_b64", "lshrrev_b64", "ashrrev_i64")
+#: The sources that are no operand.
+_STATE: dict[str, Reader] = {
+    "scc": lambda waves: waves.registers[SCC],
+    "lane": lambda waves: waves.threads[:1],
+    "active": lambda waves: waves.active,
+    "mode": lambda waves: np.array(waves.mode),
+}
 
-_VECTOR = integer.OPERATIONS | floating.OPERATIONS
-#: SDWA's parts of a register, as a shift and a width.
-_PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
-#: On CDNA, 16-bit instructions clear the high half of their result, but for these, which can take `op_sel`.
-_KEEPS_HIGH_HALF = re.compile(r"(fma|mad|min3|max3|med3)_\w16|(add|sub)_i16")
+
+class _Form(NamedTuple):
+    operation: Operation
+    traits: int
+    keeps_rest: bool
 
 
 def decode_scalar(name: str, operands: Operands) -> None:
-    operation = _look_up(scalar.OPERATIONS, name)
-    operands.step.traits.add(Trait.SALU)
-    _run(operands, _plain(operation, operands, vector=False))
+    if name not in scalar.OPERATIONS:
+        raise Refusal(UNKNOWN)
+    operands.step.traits |= Trait.SALU
+    operands.step.run = _plain(scalar.OPERATIONS[name], operands, vector=False).runner()
 
 
 def decode_scalar_transcendental(name: str, operands: Operands) -> None:
     """RDNA 4's `v_s_` instructions, which take and give SGPRs."""
-    operation = _look_up({key: it for key, it in floating.TRANSCENDENTALS.items() if key.endswith("f32")}, name)
-    operands.step.traits |= {Trait.VALU, Trait.TRANSCENDENTAL}
-    _run(operands, _plain(operation, operands, vector=False))
+    if name not in floating.TRANSCENDENTALS:
+        raise Refusal(UNKNOWN)
+    operands.step.traits |= Trait.VALU | Trait.TRANSCENDENTAL
+    operation = outputs.modified(name, floating.TRANSCENDENTALS[name], operands)
+    operands.step.run = _plain(operation, operands, vector=False).runner()
 
 
-def decode_vector(name: str, encoding: str, operands: Operands) -> None:
-    _run(operands, _vector(name, encoding, operands))
+def decode_vector(name: str, operands: Operands) -> None:
+    operands.step.run = _vector(name, operands).runner()
 
 
 def decode_dual(halves: list[tuple[str, Operands]]) -> None:
+    """Both halves read before either writes."""
     for name, operands in halves:
         if name == "cndmask_b32":
             operands.remaining.append("vcc_lo")
-    first, second = (_vector(name, "", operands) for name, operands in halves)
+    x, y = (_vector(name, operands) for name, operands in halves)
+    if len(x.writers) + len(y.writers) != 2 or x.enabled or y.enabled:
+        raise Refusal("only plain instructions issue together")
 
     def run(waves: Waves) -> None:
-        for commit in (first(waves), second(waves)):
-            commit()
+        second = y.function(*[read(waves) for read in y.readers])
+        x.writers[0](waves, x.function(*[read(waves) for read in x.readers]), None)
+        y.writers[0](waves, second, None)
 
-    halves[0][1].step.run = run
-
-
-def _run(operands: Operands, evaluate: Evaluate) -> None:
-    operands.step.run = lambda waves: evaluate(waves)()
-
-
-def _look_up(table: dict[str, Operation], name: str) -> Operation:
-    if name not in table:
-        raise Refusal("the instruction is not known")
-    return table[name]
+    step = halves[0][1].step
+    step.run = run
+    step.traits &= ~(Trait.SPOILS | Trait.SELECTS)
 
 
-def _vector(name: str, encoding: str, operands: Operands) -> Evaluate:
-    operation, traits = _look_up(_VECTOR, name.replace("cmpx_", "cmp_")), operands.step.traits
-    traits.add(Trait.VALU)
-    if name in floating.TRANSCENDENTALS:
-        traits.add(Trait.TRANSCENDENTAL)
-    if name.startswith("div_fmas"):
-        traits.add(Trait.DIV_FMAS)
+@functools.cache
+def _form(name: str, chip: Chip) -> _Form:
+    operation = VECTOR.get(name.replace("cmpx_", "cmp_"))
+    if operation is None:
+        raise Refusal(UNKNOWN)
+    if name.startswith("cmpx_") and chip.is_cdna:
+        compare = operation.function
+        operation = Operation(("mask", "mask"), operation.sources, lambda *sources: (compare(*sources),) * 2)
+    traits = Trait.VALU | sum(trait for trait, names in _TRAITS.items() if names.fullmatch(name))
+    return _Form(operation, traits, not chip.is_cdna or bool(_KEEPS_HIGH_HALF.fullmatch(name)))
+
+
+def _vector(name: str, operands: Operands) -> Plan:
+    step, (operation, traits, keeps_rest) = operands.step, _form(name, operands.chip)
+    step.traits |= traits
     if name.startswith("cmpx_"):
-        operation = _writing_exec(operation, operands)
-    if operation.results in (("f16",), ("f32",), ("f64",)) and operands.flag("clamp"):
-        operation = _clamped(operation)
-    if encoding == "sdwa":
-        return _sdwa(operation, operands)
-    keeps_rest = not operands.chip.is_cdna or bool(_KEEPS_HIGH_HALF.fullmatch(name))
-    return _plain(operation, operands, vector=True, keeps_rest=keeps_rest, dpp=encoding == "dpp")
+        # It writes EXEC, and on CDNA its named result too.
+        operands.remaining.insert(*((1, "exec") if operands.chip.is_cdna else (0, "exec_lo")))
+    texts = operands.remaining[1:3]
+    if operands.modifiers:
+        operation = outputs.modified(name, operation, operands)
+    if operands.modifiers and sdwa.is_used(operands):
+        plan = sdwa.plan(operation, operands)
+    else:
+        plan = _plain(operation, operands, vector=True, keeps_rest=keeps_rest)
+    if traits & Trait.SELECTS:
+        step.choices = operands.registers_of(texts[0], "b32"), operands.registers_of(texts[1], "b32")
+        step.selector = plan.readers[2]
+    elif name in _SHIFTS_64:
+        step.shift_amount = operands.registers_of(texts[0], "u32")
+    return plan
 
 
-def _writing_exec(compare: Operation, operands: Operands) -> Operation:
-    """`v_cmpx` writes EXEC, and on CDNA its named result too."""
-    if not operands.chip.is_cdna:
-        operands.remaining.insert(0, "exec_lo")
-        return compare
-    operands.remaining.insert(1, "exec")
-    return Operation(("mask", "mask"), compare.sources, lambda *sources: (compare.function(*sources),) * 2)
-
-
-def _clamped(operation: Operation) -> Operation:
-    def function(*sources: Array) -> Array:
-        result = operation.function(*sources)
-        return np.where(result > 0, np.minimum(result, 1), 0)
-
-    return operation._replace(function=function)
-
-
-def _plain(
-    operation: Operation, operands: Operands, *, vector: bool, keeps_rest: bool = False, dpp: bool = False
-) -> Evaluate:
-    kinds = (*operation.sources, operation.results[0])
-    highs = operands.bits("op_sel", len(kinds)) if any(kind.endswith("16") for kind in kinds) else [False] * len(kinds)
-    if any(high and not kind.endswith("16") for high, kind in zip(highs, kinds, strict=True)):
-        raise Refusal("op_sel picks half of an operand that is not 16 bits wide")
+def _halves(operation: Operation, operands: Operands) -> list[bool]:
+    """Which sources, and lastly whether the result, `op_sel` puts in the high half of a register."""
+    kinds = [kind for kind in operation.sources if kind not in (*_STATE, "table")] + [operation.results[0]]
+    highs = operands.bits("op_sel", len(kinds))
+    for at, kind in enumerate(kinds):
+        if kind == "old":
+            highs[at] = highs[-1]
+        elif highs[at] and not kind.endswith("16"):
+            raise Refusal("op_sel picks half of an operand that is not 16 bits wide")
     if highs[-1]:
-        operands.step.traits.add(Trait.PARTIAL_WRITE)
-    exec_name, vcc_name = ("exec", "vcc") if operands.chip.is_cdna else ("exec_lo", "vcc_lo")
-    first, first_kind = "".join(operands.remaining[:1]), operation.results[0]
-    implicit = {"exec": (exec_name, f"u{operands.chip.lanes}"), "vcc": (vcc_name, "mask"), "old": (first, first_kind)}
+        operands.step.traits |= Trait.WRITES_PART
+    return highs
 
-    def writer(kind: str) -> Writer:
+
+def _write_scc(waves: Waves, values: Array, _: object) -> None:
+    waves.write_whole(SCC, values)
+
+
+def _plain(operation: Operation, operands: Operands, *, vector: bool, keeps_rest: bool = False) -> Plan:
+    highs = _halves(operation, operands) if "op_sel" in operands.modifiers else [False] * 6
+    movement = dpp.decode(operands) if operands.modifiers else None
+    first = operands.remaining[0] if operands.remaining else ""
+    writers: list[Writer] = []
+    for kind in operation.results:
         if kind == "scc":
-            return lambda waves, values, _: waves.write(SCC, values.astype(np.uint32))
-        text, kind = implicit.get(kind) or (operands.take(), kind)
-        return operands.result(text, kind, vector=vector, high=highs[-1], keeps_rest=keeps_rest)
-
-    def reader(kind: str, high: bool) -> Reader:
-        if kind == "scc":
-            return lambda waves: waves.registers[SCC]
-        if kind == "lane":
-            return lambda waves: np.arange(operands.chip.lanes)[None]
-        text, kind = implicit.get(kind) or (operands.take(), kind)
-        return operands.source(text, kind, vector=None if vector else False, high=high)
-
-    writers = [writer(kind) for kind in operation.results]
-    moved = lanes.dpp_source(operands, operation.sources[0]) if dpp else None
-    readers = [reader(kind, high) for kind, high in list(zip(operation.sources, highs, strict=False))[dpp:]]
-    if moved:
-        return _evaluator(operation, [moved[0], *readers], writers, moved[1])
-    return _evaluator(operation, readers, writers)
-
-
-def _sdwa(operation: Operation, operands: Operands) -> Evaluate:
-    def part(modifier: str) -> tuple[int, int]:
-        if (name := operands.modifier(modifier) or "DWORD") not in _PARTS:
-            raise Refusal(f"{modifier}:{name} is not known")
-        return _PARTS[name]
-
-    def writer(kind: str) -> Writer:
-        if kind == "mask":
-            return operands.result(operands.take(), kind, vector=True)
-        (shift, width), unused = part("dst_sel"), operands.modifier("dst_unused") or "UNUSED_PRESERVE"
-        if unused not in ("UNUSED_PAD", "UNUSED_PRESERVE"):
-            raise Refusal(f"dst_unused:{unused} is not modelled")
-        if width < 32:
-            operands.step.traits.add(Trait.PARTIAL_WRITE)
-        (register,) = operands.written(operands.take(), 1, vector=True)
-        return field_writer(register, operands.to_bits(kind), shift, width, unused == "UNUSED_PRESERVE")
-
-    def reader(position: int, kind: str) -> Reader:
-        if kind == "mask":
-            return operands.source(operands.take(), kind)
-        text, negated, absolute = split_signs(operands.take())
-        extended = re.fullmatch(r"sext\((.*)\)", text)
-        word = operands.raw(extended[1] if extended else text, "u32")
-        (shift, width), bits = part(f"src{position}_sel"), UNSIGNED[dtype_of(kind).itemsize]
-        if kind == "f16" and "." in text:
-            word = operands.raw(text, kind)
-        narrow = f"{'i' if extended else 'u'}{width // 8}"
-        return operands.typed(lambda waves: (word(waves) >> shift).astype(narrow).astype(bits), kind, negated, absolute)
-
-    if not all(re.fullmatch(r"mask|\w(16|32)", kind) for kind in (*operation.results, *operation.sources)):
-        raise Refusal("the instruction has no SDWA form")
-    writers = [writer(kind) for kind in operation.results]
-    return _evaluator(operation, [reader(*source) for source in enumerate(operation.sources)], writers)
+            writers.append(_write_scc)
+        else:
+            text, kind = _implicit(kind, operands.chip) if kind == "exec" else (operands.take(), kind)
+            writers.append(operands.result(text, kind, vector=vector, high=highs[-1], keeps_rest=keeps_rest))
+    readers: list[Reader] = []
+    for at, kind in enumerate(operation.sources):
+        if kind in _STATE:
+            readers.append(_STATE[kind])
+        elif kind == "table":
+            readers.append(constant(operands.number("bitop3", range(256)), 1))
+        elif kind == "old":
+            readers.append(operands.source(first, operation.results[0], high=highs[at]))
+        elif kind in ("exec", "vcc"):
+            readers.append(operands.source(*_implicit(kind, operands.chip)))
+        elif movement and not at:
+            readers.append(operands.moved_source(operands.take(), kind, movement.move, high=highs[at]))
+        else:
+            readers.append(operands.source(operands.take(), kind, vector=None if vector else False, high=highs[at]))
+    return Plan(operation.function, readers, writers, movement.enabled if movement else None)
 
 
-def _evaluator(
-    operation: Operation, readers: list[Reader], writers: list[Writer], enabled: Callable[[Waves], Mask] | None = None
-) -> Evaluate:
-    function = operation.function
-
-    def evaluate(waves: Waves) -> Callable[[], None]:
-        results = function(*[read(waves) for read in readers])
-        chosen = enabled(waves) if enabled else None
-
-        def commit() -> None:
-            for write, values in zip(writers, results if len(writers) > 1 else (results,), strict=True):
-                write(waves, values, chosen)
-
-        return commit
-
-    return evaluate
+def _implicit(name: str, chip: Chip) -> tuple[str, str]:
+    return name if chip.is_cdna else f"{name}_lo", "mask" if name == "vcc" else f"u{chip.lanes}"

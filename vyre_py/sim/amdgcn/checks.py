@@ -6,11 +6,11 @@ check fails if it would for any wave alone.
 
 from __future__ import annotations
 
-from typing import Protocol, Self, TypeVar
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
 
 from vyre_py.sim.amdgcn.steps import Step
-
-_Key = TypeVar("_Key")
 
 
 class Violation(Exception):
@@ -22,15 +22,16 @@ class Violation(Exception):
         self.problem = problem
 
 
-class Check(Protocol):
-    def issue(self, step: Step) -> None:
+class Check(ABC):
+    """Its attributes are replaced and never changed, so that a shallow copy is a record of its own."""
+
+    @abstractmethod
+    def issue(self, step: Step, line: int) -> None:
         """Note the wave's next instruction, or raise `Violation`."""
 
-    def copy(self) -> Self: ...
+    @abstractmethod
+    def absorb(self, other: Self) -> None:
+        """Take in the record of waves that came by another path."""
 
-    def absorb(self, other: Self) -> None: ...
-
-
-def youngest(one: dict[_Key, int], other: dict[_Key, int]) -> dict[_Key, int]:
-    """The union of two tables of ages."""
-    return one | {key: min(age, one.get(key, age)) for key, age in other.items()}
+    def copy(self) -> Self:
+        return copy.copy(self)

@@ -1,4 +1,4 @@
-"""Branches, barriers, waits, and the instructions that do nothing in a machine without caches or timing."""
+"""Waits, changes of mode, and the instructions that do nothing in a machine without caches or timing."""
 
 from __future__ import annotations
 
@@ -8,16 +8,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vyre_py.sim.amdgcn import modes, values
 from vyre_py.sim.amdgcn.access import take_cache_policy
-from vyre_py.sim.amdgcn.chips import EXEC, SCC, VCC
-from vyre_py.sim.amdgcn.operands import Operands, integer, is_constant
+from vyre_py.sim.amdgcn.constants import is_constant
+from vyre_py.sim.amdgcn.operands import Operands
+from vyre_py.sim.amdgcn.registers import MODE, span
 from vyre_py.sim.amdgcn.steps import Counter, Trait
-from vyre_py.sim.amdgcn.syntax import Refusal
+from vyre_py.sim.amdgcn.syntax import Refusal, integer
+from vyre_py.sim.amdgcn.values import Reader
 from vyre_py.sim.amdgcn.waves import Waves
-from vyre_py.sim.arrays import Mask
-from vyre_py.sim.faults import Fault
+from vyre_py.sim.arrays import some
 
 _FIELD = re.compile(r"(\w+)\((\w+)\)")
+_MODE_FIELD = re.compile(r"hwreg\((?:HW_REG_(?:WAVE_)?MODE|1)(?:, ?(\d+), ?(\d+))?\)")
 #: The shift and width of each field of `s_wait_alu`.
 _DEPENDENCIES = {Counter.VA_VDST: (12, 4), Counter.VA_SDST: (9, 3), Counter.VA_VCC: (1, 1), Counter.SA_SDST: (0, 1)}
 #: Fields that wait for what no check here depends on.
@@ -30,23 +33,10 @@ def _bounded(text: str, most: int) -> int:
     return value
 
 
-def _branch(operands: Operands) -> None:
-    operands.step.target = operands.take()
-
-
-def _branch_if(register: int, when_set: bool, operands: Operands) -> None:
-    step = operands.step
-    span = range(register, register + (1 if register == SCC else operands.chip.lanes // 32))
-    step.traits.add(Trait.SALU)
-    step.target = operands.take()
-    if register == VCC:
-        step.reads = step.named = frozenset(span)
-
-    def taken(waves: Waves) -> Mask:
-        bits = functools.reduce(np.bitwise_or, (waves.registers[at] for at in span))
-        return np.asarray((bits[:, 0] != 0) == when_set)
-
-    step.taken = taken
+def _note(operands: Operands, counter: Counter, count: int, most: int) -> None:
+    """The largest count that a field holds waits for nothing."""
+    if count < most:
+        operands.step.waits += ((counter, count),)
 
 
 def _named_waits(operands: Operands, limits: dict[Counter, int]) -> None:
@@ -54,8 +44,8 @@ def _named_waits(operands: Operands, limits: dict[Counter, int]) -> None:
     while operands.remaining:
         text = operands.take()
         found = _FIELD.fullmatch(text)
-        if found and found[1] in known:
-            operands.step.waits[known[found[1]]] = _bounded(found[2], limits[known[found[1]]])
+        if found and (counter := known.get(found[1])):
+            _note(operands, counter, _bounded(found[2], limits[counter]), limits[counter])
         elif text != "&" and not (found and found[1] in _UNCHECKED):
             raise Refusal(f"{text} is not a counter with its count")
 
@@ -63,84 +53,125 @@ def _named_waits(operands: Operands, limits: dict[Counter, int]) -> None:
 def _wait(operands: Operands) -> None:
     if operands.chip.generation == 12:
         raise Refusal("RDNA 4 has a wait for each counter")
-    if operands.remaining == ["0"]:
-        operands.remaining = ["vmcnt(0)", "lgkmcnt(0)"]
-    _named_waits(operands, {Counter.VM: 63, Counter.LGKM: 15 if operands.chip.is_cdna else 63})
+    is_cdna = operands.chip.is_cdna
+    if operands.remaining and is_constant(operands.remaining[0]):
+        bits = _bounded(operands.take(), 0xFFFF)
+        memory, others = (bits & 15 | bits >> 14 << 4, bits >> 8 & 15) if is_cdna else (bits >> 10, bits >> 4 & 63)
+        operands.remaining += [f"vmcnt({memory})", f"lgkmcnt({others})"]
+    _named_waits(operands, {Counter.VM: 63, Counter.LGKM: 15 if is_cdna else 63})
 
 
 def _wait_for_alu(operands: Operands) -> None:
+    limits = {counter: (1 << width) - 1 for counter, (_, width) in _DEPENDENCIES.items()}
     if operands.remaining and is_constant(operands.remaining[0]):
         bits = _bounded(operands.take(), 0xFFFF)
-        operands.step.waits = {it: bits >> shift & (1 << width) - 1 for it, (shift, width) in _DEPENDENCIES.items()}
-    else:
-        _named_waits(operands, {counter: (1 << width) - 1 for counter, (_, width) in _DEPENDENCIES.items()})
-
-
-def _wait_for_stores(operands: Operands) -> None:
-    _expect("null", operands)
-    _wait_for(Counter.VS, operands)
+        operands.remaining += [f"{it}({bits >> shift & limits[it]})" for it, (shift, _) in _DEPENDENCIES.items()]
+    _named_waits(operands, limits)
 
 
 def _wait_for(counter: Counter, operands: Operands) -> None:
-    operands.step.waits[counter] = _bounded(operands.take(), 31 if counter is Counter.KM else 63)
+    if counter in (Counter.VM, Counter.VS, Counter.LGKM):
+        operands.expect("null")
+    most = 31 if counter is Counter.KM else 63
+    _note(operands, counter, _bounded(operands.take(), most), most)
 
 
 def _wait_with_lds(counter: Counter, operands: Operands) -> None:
     memory, lds = divmod(_bounded(operands.take(), 0x3F3F), 256)
-    operands.step.waits = {counter: memory, Counter.DS: _bounded(str(lds), 63)}
+    _note(operands, counter, memory, 63)
+    _note(operands, Counter.DS, _bounded(str(lds), 63), 63)
 
 
 def _nop(operands: Operands) -> None:
     operands.step.wait_states = _bounded(operands.take(), 15) + 1
 
 
-def _expect(text: str, operands: Operands, *traits: Trait) -> None:
-    if operands.take() != text:
-        raise Refusal(f"only the operand {text} is modelled")
-    operands.step.traits.update(traits)
+def _vector_nop(operands: Operands) -> None:
+    operands.step.traits |= Trait.VALU | Trait.V_NOP
 
 
-def _trap(operands: Operands) -> None:
+def _mode_field(text: str) -> tuple[int, int]:
+    """Its shift and its mask."""
+    found = _MODE_FIELD.fullmatch(text)
+    if found is None:
+        raise Refusal("of the hardware registers, only MODE is modelled")
+    shift = _bounded(found[1] or "0", 31)
+    return shift, (1 << _bounded(found[2] or "32", 32)) - 1 << shift & 0xFFFFFFFF
+
+
+def _change_mode(operands: Operands, shift: int, mask: int, read: Reader) -> None:
     def run(waves: Waves) -> None:
-        raise Fault("trap", "the wave traps", waves.threads[0, 0])
+        chosen = waves.of_running(read(waves)) << shift & mask
+        mode = waves.mode & ~mask | int(chosen[0, 0])
+        if some(chosen != chosen[0]):
+            raise Refusal("a mode that differs between waves that run together is not modelled")
+        if (mode ^ waves.mode) & ~modes.CHANGEABLE:
+            raise Refusal("of the mode, only the denormal and IEEE bits may change")
+        waves.mode = mode
 
-    _expect("2", operands, Trait.END)
+    operands.step.writes |= span(MODE)
     operands.step.run = run
+
+
+def _set_register(operands: Operands) -> None:
+    operands.step.traits |= Trait.SALU | Trait.SETREG
+    _change_mode(operands, *_mode_field(operands.take()), operands.source(operands.take(), "u32", vector=False))
+
+
+def _set_nibble(shift: int, operands: Operands) -> None:
+    _change_mode(operands, shift, 0xF << shift, values.constant(_bounded(operands.take(), 15), 4))
+
+
+def _get_register(operands: Operands) -> None:
+    write, (shift, mask) = operands.result(operands.take(), "u32", vector=False), _mode_field(operands.take())
+    operands.step.traits |= Trait.SALU | Trait.GETREG
+    operands.step.reads |= span(MODE)
+    operands.step.run = lambda waves: write(waves, np.array([[(waves.mode & mask) >> shift]]), None)
 
 
 def _hint(operands: Operands) -> None:
     _bounded(operands.take(), 0xFFFF)
 
 
-def _cache_control(operands: Operands) -> None:
+def _cache_control(counters: tuple[Counter, ...], operands: Operands) -> None:
     take_cache_policy(operands)
+    operands.step.counters = counters
 
 
 DECODERS: dict[str, Callable[[Operands], None]] = {
-    "s_endpgm": lambda operands: operands.step.traits.add(Trait.END),
-    "s_trap": _trap,
-    "s_branch": _branch,
-    "s_barrier": lambda operands: operands.step.traits.update((Trait.ARRIVES, Trait.BARRIER)),
-    "s_barrier_signal": lambda operands: _expect("-1", operands, Trait.ARRIVES),
-    "s_barrier_wait": lambda operands: _expect("-1", operands, Trait.BARRIER),
     "s_nop": _nop,
-    "v_nop": lambda operands: operands.step.traits.update((Trait.VALU, Trait.V_NOP)),
+    "v_nop": _vector_nop,
     "s_waitcnt": _wait,
-    "s_waitcnt_vscnt": _wait_for_stores,
     "s_waitcnt_depctr": _wait_for_alu,
     "s_wait_alu": _wait_for_alu,
     "s_wait_loadcnt_dscnt": functools.partial(_wait_with_lds, Counter.LOAD),
     "s_wait_storecnt_dscnt": functools.partial(_wait_with_lds, Counter.STORE),
-    "s_sendmsg": functools.partial(_expect, "sendmsg(MSG_DEALLOC_VGPRS)"),
+    "s_setreg_b32": _set_register,
+    "s_setreg_imm32_b32": _set_register,
+    "s_getreg_b32": _get_register,
+    "s_round_mode": functools.partial(_set_nibble, 0),
+    "s_denorm_mode": functools.partial(_set_nibble, modes.DENORMAL_SHIFT),
+    "s_sendmsg": lambda operands: operands.expect("sendmsg(MSG_DEALLOC_VGPRS)"),
     "s_delay_alu": lambda operands: operands.remaining.clear(),
+    "global_inv": functools.partial(_cache_control, (Counter.LOAD,)),
+    "global_wb": functools.partial(_cache_control, (Counter.STORE,)),
+    "global_wbinv": functools.partial(_cache_control, (Counter.STORE,)),
 }
+for _counter in (Counter.VM, Counter.VS, Counter.LGKM):
+    DECODERS[f"s_waitcnt_{_counter}"] = functools.partial(_wait_for, _counter)
 for _counter in (Counter.LOAD, Counter.STORE, Counter.DS, Counter.KM):
-    DECODERS[f"s_wait_{_counter.value}"] = functools.partial(_wait_for, _counter)
-for _register, _names in {SCC: ("scc0", "scc1"), VCC: ("vccz", "vccnz"), EXEC: ("execz", "execnz")}.items():
-    for _when_set, _name in zip((False, True), _names, strict=True):
-        DECODERS[f"s_cbranch_{_name}"] = functools.partial(_branch_if, _register, _when_set)
-for _name in ("s_clause", "s_setprio", "s_sleep", "s_set_inst_prefetch_distance", "s_wait_bvhcnt", "s_wait_samplecnt"):
-    DECODERS[_name] = _hint
+    DECODERS[f"s_wait_{_counter}"] = functools.partial(_wait_for, _counter)
+for _name in (
+    "clause",
+    "setprio",
+    "sleep",
+    "set_inst_prefetch_distance",
+    "wait_bvhcnt",
+    "wait_samplecnt",
+    "wait_expcnt",
+):
+    DECODERS[f"s_{_name}"] = _hint
 for _name in ("wbl2", "inv", "invl2", "wbinvl1", "wbinvl1_vol", "gl0_inv", "gl1_inv"):
-    DECODERS[f"buffer_{_name}"] = _cache_control
-DECODERS |= dict.fromkeys(("global_inv", "global_wb", "global_wbinv"), _cache_control)
+    DECODERS[f"buffer_{_name}"] = functools.partial(_cache_control, ())
+for _name in ("dcache_inv", "dcache_inv_vol", "dcache_wb", "gl1_inv", "icache_inv"):
+    DECODERS[f"s_{_name}"] = functools.partial(_cache_control, ())

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vyre_py.sim.amdgcn import access, alu, control, lanes, lds, matrix, packed
+from vyre_py.sim.amdgcn import access, alu, branches, control, lanes, lds, matrix, packed
+from vyre_py.sim.amdgcn.chips import Chip
 from vyre_py.sim.amdgcn.operands import Operands
+from vyre_py.sim.amdgcn.registers import SCALARS, Registers
 from vyre_py.sim.amdgcn.steps import Step, Trait
-from vyre_py.sim.amdgcn.syntax import Entry, Instruction, Module, Refusal
+from vyre_py.sim.amdgcn.syntax import UNKNOWN, Entry, Instruction, Module, Refusal
 
-_BY_NAME = control.DECODERS | lanes.DECODERS
+_BY_NAME = branches.DECODERS | control.DECODERS | lanes.DECODERS
 #: The first pattern that matches hands its groups to its decoder.
 _BY_PATTERN: dict[str, Callable[..., None]] = {
-    r"(global|scratch|buffer)_(load|store|atomic)_(\w+)": access.decode_vector,
+    r"(global|flat|scratch|buffer)_(load|store|atomic)_(\w+)": access.decode_vector,
     r"s_load_(\w+)": access.decode_scalar,
     r"ds_(\w+)": lds.decode,
     r"s_(\w+)": alu.decode_scalar,
     r"v_((?:mfma|wmma)_\w+)": matrix.decode,
     r"v_pk_(\w+)": packed.decode_packed,
     r"v_fma_mix(\w+)": packed.decode_mixed,
+    r"v_dot(\w+)": packed.decode_dot,
     r"v_s_(\w+)": alu.decode_scalar_transcendental,
-    r"v_(\w+?)(?:_e64)?_(dpp|sdwa)": alu.decode_vector,
-    r"v_(\w+)()": alu.decode_vector,
+    r"v_(\w+)": alu.decode_vector,
 }
+#: The modifiers say all that these do.
+_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
+#: Compilers repeat themselves, within a kernel and between kernels.
+_known: dict[tuple[Chip, str], Step] = {}
+_MOST_KNOWN = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,33 +40,45 @@ class Kernel:
     module: Module
     entry: Entry
     start: int
-    #: By their position in the module's code.
-    steps: dict[int, Step]
+    #: Each with its line, by its position in the module's code.
+    steps: dict[int, tuple[Step, int]]
+    #: All that any step touches, and all the traits that any has.
+    registers: Registers
+    traits: int
+
+    def instruction(self, position: int) -> Instruction:
+        found = self.module.code[position]
+        assert found is not None, "only instructions are decoded"
+        return found
 
 
 def decode(module: Module, entry: Entry) -> Kernel:
-    start = _start(module, entry)
-    steps: dict[int, Step] = {}
-    frontier = [(start, f"line {entry.line}")]
+    start, registers, traits = _start(module, entry), 0, 0
+    steps: dict[int, tuple[Step, int]] = {}
+    frontier: list[tuple[int, Instruction | None]] = [(start, None)]
+    if len(_known) > _MOST_KNOWN:
+        _known.clear()
     while frontier:
         position, origin = frontier.pop()
-        if position in steps:
-            continue
-        instruction = module.code[position]
-        if instruction is None:
-            raise Refusal("the code runs on into what is not an instruction").at(origin)
-        try:
-            step = steps[position] = _step(instruction, module, entry)
-            if step.target is not None and step.target not in module.labels:
-                raise Refusal(f"there is no label {step.target}")
-        except Refusal as refusal:
-            raise refusal.at(instruction.place) from None
-        if step.target is not None:
-            frontier.append((module.labels[step.target], instruction.place))
-        if Trait.END not in step.traits and (step.target is None or step.taken):
-            frontier.append((position + 1, instruction.place))
-    _check_split_barriers(steps, module)
-    return Kernel(module, entry, start, steps)
+        while position not in steps:
+            instruction = module.code[position]
+            if instruction is None:
+                place = origin.place if origin else f"line {entry.line}"
+                raise Refusal("the code runs on into what is not an instruction").at(place)
+            step = _known.get((module.chip, instruction.text)) or _step(instruction, module, position)
+            steps[position] = step, instruction.line
+            registers, traits = registers | step.reads | step.writes, traits | step.traits
+            if step.label is not None:
+                if step.label not in module.labels:
+                    raise Refusal(f"there is no label {step.label}").at(instruction.place)
+                frontier.append((module.labels[step.label], instruction))
+            if step.traits & Trait.LEAVES:
+                break
+            position, origin = position + 1, instruction
+    kernel = Kernel(module, entry, start, steps, registers, traits)
+    if traits & (Trait.ARRIVES | Trait.BARRIER) and module.chip.generation == 12:
+        _check_split_barriers(kernel)
+    return kernel
 
 
 def _start(module: Module, entry: Entry) -> int:
@@ -73,39 +93,56 @@ def _start(module: Module, entry: Entry) -> int:
     raise Refusal("preloaded arguments need a prologue that ends in `.p2align 8`").at(f"line {entry.line}")
 
 
-def _step(instruction: Instruction, module: Module, entry: Entry) -> Step:
-    statements = [statement.strip().partition(" ") for statement in instruction.text.split("::")]
-    step = Step(instruction, " :: ".join(opcode for opcode, _, _ in statements))
-    halves = [(opcode, Operands(step, text, module.chip, entry.settings)) for opcode, _, text in statements]
-    if len(halves) == 1:
-        _dispatch(*halves[0])
-    elif len(halves) == 2 and all(opcode.startswith("v_dual_") for opcode, _ in halves):
-        alu.decode_dual([(opcode.removeprefix("v_dual_"), operands) for opcode, operands in halves])
-    else:
-        raise Refusal("only two `v_dual_` instructions issue together")
+def _step(instruction: Instruction, module: Module, position: int) -> Step:
+    try:
+        if "::" in instruction.text:
+            step, is_placed = _dual(instruction.text, module, position), False
+        else:
+            opcode, _, text = instruction.text.partition(" ")
+            operands = Operands(step := Step(opcode), text, module, position)
+            _decoder(opcode)(operands)
+            operands.finish()
+            is_placed = operands.is_placed
+    except Refusal as refusal:
+        raise refusal.at(instruction.place) from None
+    if step.writes & SCALARS:
+        step.traits |= Trait.WRITES_SCALAR
+    if not is_placed:
+        _known[module.chip, instruction.text] = step
+    return step
+
+
+def _dual(text: str, module: Module, position: int) -> Step:
+    statements = [statement.strip().partition(" ") for statement in text.split("::")]
+    if len(statements) != 2 or "@" in text or not all(opcode.startswith("v_dual_") for opcode, _, _ in statements):
+        raise Refusal("only two `v_dual_` instructions with plain operands issue together")
+    step = Step(" :: ".join(opcode for opcode, _, _ in statements))
+    halves = [(name.removeprefix("v_dual_"), Operands(step, rest, module, position)) for name, _, rest in statements]
+    alu.decode_dual(halves)
     for _, operands in halves:
         operands.finish()
     return step
 
 
-def _dispatch(opcode: str, operands: Operands) -> None:
-    opcode = re.sub(r"_e(32|64)$", "", opcode)
+@functools.cache
+def _decoder(opcode: str) -> Callable[[Operands], None]:
+    opcode = _ENCODING.sub("", opcode, count=1)
     if opcode in _BY_NAME:
-        return _BY_NAME[opcode](operands)
+        return _BY_NAME[opcode]
     for pattern, decoder in _BY_PATTERN.items():
         if found := re.fullmatch(pattern, opcode):
-            return decoder(*found.groups(), operands)
-    raise Refusal("the instruction is not known")
+            return functools.partial(decoder, *found.groups())
+    raise Refusal(UNKNOWN)
 
 
-def _check_split_barriers(steps: dict[int, Step], module: Module) -> None:
+def _check_split_barriers(kernel: Kernel) -> None:
     """A signal and its wait are run as one barrier, which is true only if nothing between them could tell."""
-    targets = {module.labels[step.target] for step in steps.values() if step.target}
+    targets = {kernel.module.labels[step.label] for step, _ in kernel.steps.values() if step.label}
     signalled = False
-    for position, step in sorted(steps.items()):
-        arrives, waits = Trait.ARRIVES in step.traits, Trait.BARRIER in step.traits
-        intrudes = arrives or step.target or position in targets or step.traits & {Trait.LDS_ACCESS, Trait.END}
-        if intrudes if signalled else waits and not arrives:
+    for position in sorted(kernel.steps):
+        traits = kernel.steps[position][0].traits
+        intrudes = traits & (Trait.ARRIVES | Trait.BRANCH | Trait.LEAVES | Trait.LDS_ACCESS) or position in targets
+        if intrudes if signalled else traits & Trait.BARRIER:
             problem = "a barrier's signal must lead straight to its wait, with no LDS access between"
-            raise Refusal(problem).at(step.instruction.place)
-        signalled = (signalled or arrives) and not waits
+            raise Refusal(problem).at(kernel.instruction(position).place)
+        signalled = bool(signalled or traits & Trait.ARRIVES) and not traits & Trait.BARRIER

@@ -1,97 +1,112 @@
-"""The VALU's floating-point instructions, by their names without `v_`."""
+"""The VALU's floating-point arithmetic, by the instructions' names without `v_`."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from vyre_py.sim import floats
-from vyre_py.sim.amdgcn.integer import COMPARISONS as INTEGER_COMPARISONS
-from vyre_py.sim.amdgcn.operands import dtype_of, flush
+from vyre_py.sim.amdgcn import integer, modes
+from vyre_py.sim.amdgcn.modes import flush
 from vyre_py.sim.amdgcn.operations import Operation, each, family
-from vyre_py.sim.arrays import UNSIGNED, Array, Mask
+from vyre_py.sim.arrays import UNSIGNED, Array, Mask, some
 
-_FORMATS = {2: floats.F16, 4: floats.F32, 8: floats.F64}
-_TINY = float(np.finfo(np.float32).tiny)
+FORMATS = {2: floats.F16, 4: floats.F32, 8: floats.F64}
+#: The bits that an f64 has beyond those of an f32, but for the one that marks a tie.
+_BELOW_TIE = np.array((1 << 28) - 1, np.uint64)
 
 
-def _bits(values: Array) -> Array:
+def bits_of(values: Array) -> Array:
     return values.view(UNSIGNED[values.itemsize])
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:
-    operands = np.broadcast_arrays(a, b, c)
-    bits = floats.rounded(floats.FMA, _FORMATS[a.itemsize])(*(_bits(operand).ravel() for operand in operands))
-    return bits.view(a.dtype).reshape(operands[0].shape)
+    """For f16 and f32. The product is exact in f64, so rounding the sum twice goes wrong only if it lands on a tie."""
+    total = np.multiply(a, b, dtype=np.float64) + c
+    result = total.astype(a.dtype)
+    if some((total.view(np.uint64) & _BELOW_TIE == 0) & (total != result)):
+        result = floats.FMA.wide(a.astype(float), b.astype(float), c.astype(float)).astype(a.dtype)
+    return np.asarray(result)
+
+
+def fma_f64(a: Array, b: Array, c: Array, active: Mask) -> Array:
+    """The extreme exponents of junk are slow to get right, so inactive lanes are left out."""
+    result = np.zeros(active.shape)
+    result[active] = floats.FMA.nearest(*(np.broadcast_to(each, active.shape)[active] for each in (a, b, c)))
+    return result
+
+
+def _unfused(a: Array, b: Array, c: Array) -> Array:
+    """`v_mad` rounds twice, and flushes whatever the mode."""
+    return flush(flush(flush(a) * flush(b)) + flush(c))
 
 
 def _is_signalling(values: Array) -> Mask:
-    return np.asarray(np.isnan(values) & (_bits(values) >> _FORMATS[values.itemsize].fraction_bits - 1 & 1 == 0))
+    return np.asarray(np.isnan(values) & (bits_of(values) >> FORMATS[values.itemsize].fraction_bits - 1 & 1 == 0))
 
 
-def _extreme(beats: Callable[..., Array], *, ieee: bool) -> Callable[..., Array]:
-    """-0 is below +0, and a number beats a NaN. Only in IEEE mode does a signalling NaN give a NaN."""
+def extreme(a: Array, b: Array, *, greater: bool, signals: bool = False, propagates: bool = False) -> Array:
+    """-0 is below +0. A number beats a NaN, unless NaNs propagate, or the NaN is a signalling one and those signal."""
+    form = FORMATS[a.itemsize]
+    result = (np.maximum if greater else np.minimum)(a, b)
+    if some(ties := a == b):
+        merged = bits_of(a) & bits_of(b) if greater else bits_of(a) | bits_of(b)
+        result = np.where(ties, merged.view(a.dtype), result)
+    if not some(invalid := np.isnan(result)):
+        return np.asarray(result)
+    a_is_nan, b_is_nan = np.isnan(a), np.isnan(b)
+    first = _is_signalling(a) | (a_is_nan & ~_is_signalling(b))
+    quiet = (bits_of(np.where(first, a, b)) | 1 << form.fraction_bits - 1).view(a.dtype)
+    wins = a_is_nan & b_is_nan | propagates | signals & (_is_signalling(a) | _is_signalling(b))
+    return np.where(invalid, np.where(wins, quiet, np.where(a_is_nan, b, a)), result)
 
-    def pick(a: Array, b: Array) -> Array:
-        form = _FORMATS[a.itemsize]
-        wins = beats(floats.ordinal(_bits(a), form), floats.ordinal(_bits(b), form))
-        result = np.where(np.isnan(b) | (wins & ~np.isnan(a)), a, b)
-        spoilt = _is_signalling(a) | _is_signalling(b) if ieee else np.isnan(result)
-        return np.where(spoilt, a + b, result)
 
-    return lambda *operands: functools.reduce(pick, operands)
+def _orderings(kind: str, low: str, high: str, suffix: str, pick: Callable[..., Array]) -> dict[str, Operation]:
+    """The minima and maxima that share one rule for NaNs. `pick` takes two sources, which to prefer, and the mode."""
+
+    def pair(greater: bool) -> Callable[..., Array]:
+        return lambda a, b, mode: pick(a, b, greater, mode)
+
+    def triple(first: bool, second: bool) -> Callable[..., Array]:
+        return lambda a, b, c, mode: pick(pick(a, b, first, mode), c, second, mode)
+
+    def median(a: Array, b: Array, c: Array, mode: Array) -> Array:
+        most = triple(True, True)(a, b, c, mode)
+        middle = pick(np.where(most == a, b, a), np.where((most == a) | (most == b), c, b), True, mode)
+        return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), triple(False, False)(a, b, c, mode), middle)
+
+    triples = {f"{low}3": triple(False, False), f"{high}3": triple(True, True)}
+    triples |= {low + high: triple(False, True), high + low: triple(True, False)}
+    if low == "min":
+        triples["med3"] = median
+    return each(kind, "T = T T mode", **{low + suffix: pair(False), high + suffix: pair(True)}) | each(
+        kind, "T = T T T mode", **{name + suffix: function for name, function in triples.items()}
+    )
+
+
+def _by_mode(a: Array, b: Array, greater: bool, mode: Array) -> Array:
+    return extreme(a, b, greater=greater, signals=bool(mode & modes.IEEE))
+
+
+def _propagating(a: Array, b: Array, greater: bool, _: Array) -> Array:
+    return extreme(a, b, greater=greater, propagates=True)
 
 
 def _classify(bits: Array, classes: Array) -> Mask:
     values = bits.view(f"f{bits.itemsize}")
-    rank = np.select([np.isinf(values), np.abs(values) >= np.finfo(values.dtype).tiny, values != 0], [3, 2, 1], 0)
+    magnitude = np.abs(values)
+    rank = (magnitude != 0).astype(np.uint8) + (magnitude >= np.finfo(values.dtype).tiny) + np.isinf(values)
     index = np.where(np.isnan(values), ~_is_signalling(values), np.where(np.signbit(values), 5 - rank, 6 + rank))
     return np.asarray(classes >> index & 1 == 1)
 
 
-def _exponent(values: Array) -> Array:
-    return values.view(np.int32) >> 23 & 0xFF
-
-
-def _div_scale(value: Array, denominator: Array, numerator: Array) -> tuple[Array, Mask]:
-    """Scale one of the two so that Newton's steps meet no subnormal, and flag a quotient that must be scaled back."""
-    up, down = np.ldexp(value, 64), np.ldexp(value, -64)
-    huge_denominator = np.abs(1 / denominator.astype(float)) < _TINY
-    tiny_quotient = np.abs(numerator / denominator.astype(float)) < _TINY
-    cases = [
-        ((numerator == 0) | (denominator == 0), np.float32(np.nan), False),
-        (_exponent(numerator) - _exponent(denominator) >= 96, np.where(value == denominator, up, value), True),
-        (np.abs(denominator) < _TINY, up, False),
-        # The manual scales up here, which would overflow.
-        (huge_denominator & tiny_quotient, np.where(value == denominator, down, value), True),
-        (huge_denominator, down, False),
-        (tiny_quotient, np.where(value == numerator, up, value), True),
-        (_exponent(numerator) <= 23, up, False),
-    ]
-    conditions, results, flags = zip(*cases, strict=True)
-    return np.select(conditions, results, value), np.select(conditions, flags, False)
-
-
-def _div_fmas(a: Array, b: Array, c: Array, scaled: Mask) -> Array:
-    """The manual gives one factor, but only undoing `_div_scale` in either direction makes division come out."""
-    exact = floats.FMA.wide(a.astype(float), b.astype(float), c.astype(float))
-    return np.where(scaled, np.ldexp(exact, np.where(_exponent(c) > 127, 64, -64)), exact)
-
-
-def _div_fixup(quotient: Array, denominator: Array, numerator: Array) -> Array:
-    special = ~np.isfinite(denominator) | ~np.isfinite(numerator) | (denominator == 0) | (numerator == 0)
-    special |= _exponent(numerator) - _exponent(denominator) < -150
-    # Newton's steps on finite operands end in a NaN only by overflowing.
-    magnitude = np.where(np.isnan(quotient), np.inf, np.abs(quotient))
-    signed = np.where(np.signbit(denominator) ^ np.signbit(numerator), -magnitude, magnitude)
-    return np.where(special, numerator / denominator, signed)
-
-
-def _approximate(function: Callable[..., Array], kind: str, *, flushes: bool) -> Callable[..., Array]:
-    if flushes:
-        return lambda a: flush(function(flush(a).astype(float)).astype(dtype_of(kind)))
+def _approximate(function: Callable[..., Array], kind: str, name: str) -> Callable[..., Array]:
+    if kind == "f64":
+        # The hardware promises 2^29 ulp, so code that does not refine the result must not get away with it.
+        return lambda a: (bits_of(function(a)) >> 28 << 28).view(np.float64)
+    if kind == "f32" and name not in ("sin", "cos"):
+        return lambda a: flush(function(flush(a).astype(float)).astype(np.float32))
     return lambda a: function(a.astype(float))
 
 
@@ -99,10 +114,6 @@ def _sine(turns: Array) -> Array:
     # Taking off the nearest half turn is exact, and leaves the zeros of the sine exact too.
     halves = np.rint(2 * turns)
     return np.where(turns == 0, turns, np.sin(2 * np.pi * (turns - halves / 2)) * (1 - 2 * (halves % 2)) + 0.0)
-
-
-def _to_integer(kind: str) -> Callable[..., Array]:
-    return lambda a: floats.to_integer(a.astype(float), dtype_of(kind))
 
 
 def _negation(test: Callable[..., Array]) -> Callable[..., Array]:
@@ -113,63 +124,54 @@ def _fraction(a: Array) -> Array:
     return np.asarray(np.minimum(a - np.floor(a), np.nextafter(a.dtype.type(1), a.dtype.type(0))))
 
 
-_ORDERED: dict[str, Callable[..., Array]] = {name: it for name, it in INTEGER_COMPARISONS.items() if name != "ne"}
+def _zero_wins(a: Array, b: Array) -> Array:
+    return np.where((a == 0) | (b == 0), 0, a * b)
+
+
+_ORDERED: dict[str, Callable[..., Array]] = {name: it for name, it in integer.COMPARISONS.items() if name != "ne"}
 _ORDERED["lg"] = lambda a, b: (a < b) | (a > b)
 COMPARISONS = _ORDERED | {f"n{name}": _negation(test) for name, test in _ORDERED.items()}
 COMPARISONS["u"] = lambda a, b: np.isnan(a) | np.isnan(b)
 COMPARISONS["o"] = _negation(COMPARISONS["u"])
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "exp": np.exp2,
-    "log": np.log2,
-    "rcp": np.reciprocal,
-    "rcp_iflag": np.reciprocal,
-    "rsq": lambda a: 1 / np.sqrt(a),
-    "sqrt": np.sqrt,
-    "sin": _sine,
-    "cos": lambda turns: _sine(0.25 - np.abs(turns - np.rint(turns))),
+_FUNCTIONS: dict[str, tuple[str, Callable[..., Array]]] = {
+    "exp": ("f16 f32", np.exp2),
+    "log": ("f16 f32", np.log2),
+    "rcp": ("f16 f32 f64", np.reciprocal),
+    "rcp_iflag": ("f32", np.reciprocal),
+    "rsq": ("f16 f32 f64", lambda a: 1 / np.sqrt(a)),
+    "sqrt": ("f16 f32 f64", np.sqrt),
+    "sin": ("f16 f32", _sine),
+    "cos": ("f16 f32", lambda turns: _sine(0.25 - np.abs(turns - np.rint(turns)))),
 }
 TRANSCENDENTALS = {
-    f"{name}_{kind}": Operation(
-        (kind,), (kind,), _approximate(function, kind, flushes=kind == "f32" and name not in ("sin", "cos"))
-    )
-    for name, function in _FUNCTIONS.items()
-    for kind in ("f16", "f32")
+    f"{name}_{kind}": Operation((kind,), (kind,), _approximate(function, kind, name))
+    for name, (kinds, function) in _FUNCTIONS.items()
+    for kind in kinds.split()
 }
 
 OPERATIONS: dict[str, Operation] = {
     **TRANSCENDENTALS,
-    **family("f32 mask = f32 f32 f32", div_scale_f32=_div_scale),
-    # Its sources are never flushed.
-    **family(
-        "f32 = b32 b32 b32 vcc",
-        div_fmas_f32=lambda a, b, c, flags: _div_fmas(
-            a.view(np.float32), b.view(np.float32), c.view(np.float32), flags
-        ),
-    ),
-    **family("f32 = f32 f32 f32", div_fixup_f32=_div_fixup),
-    **family("u32 = f16 f16", pack_b32_f16=lambda low, high: _bits(high).astype(np.uint32) << 16 | _bits(low)),
-    **family(
-        "u32 = f32 f32",
-        cvt_pk_f16_f32=lambda a, b: _bits(b.astype(np.float16)).astype(np.uint32) << 16 | _bits(a.astype(np.float16)),
-    ),
-    **family("f32 = u32", **{f"cvt_f32_ubyte{n}": lambda a, n=n: a >> 8 * n & 0xFF for n in range(4)}),
+    **family("f32 = f32 f32", mul_legacy_f32=_zero_wins, mul_dx9_zero_f32=_zero_wins),
+    **family("f32 = f32 f32 f32", mad_f32=_unfused, madak_f32=_unfused, madmk_f32=_unfused),
+    **family("f32 = f32 f32 old", mac_f32=_unfused),
+    **family("f16 = f16 f16 f16", fma_legacy_f16=fma),
+    **family("f64 = f64 f64 f64 active", fma_f64=fma_f64),
+    **family("f64 = f64 f64 old active", fmac_f64=fma_f64),
 }
-for _kind in ("f16", "f32", "f64"):
-    OPERATIONS |= each(_kind, "T = T", floor=np.floor, ceil=np.ceil, trunc=np.trunc, rndne=np.rint, fract=_fraction)
-    OPERATIONS |= each(_kind, "T = T T", add=np.add, sub=np.subtract, subrev=lambda a, b: b - a, mul=np.multiply)
+for _kind in ("f16", "f32"):
     OPERATIONS |= each(_kind, "T = T T T", fma=fma, fmaak=fma, fmamk=fma) | each(_kind, "T = T T old", fmac=fma)
+    OPERATIONS |= each(_kind, "T = T T", sub=np.subtract, subrev=lambda a, b: b - a)
+for _kind, _integer in (("f16", "i16"), ("f32", "i32"), ("f64", "i32")):
+    OPERATIONS |= each(_kind, "T = T", floor=np.floor, ceil=np.ceil, trunc=np.trunc, rndne=np.rint, fract=_fraction)
+    OPERATIONS |= each(_kind, "T = T T", add=np.add, mul=np.multiply)
     OPERATIONS |= each(_kind, "mask = T T", **{f"cmp_{name}": test for name, test in COMPARISONS.items()})
-    for _name, _beats in (("min", np.less), ("max", np.greater)):
-        for _suffix, _ieee in (("", True), ("_num", False)):
-            OPERATIONS |= each(_kind, "T = T T", **{f"{_name}{_suffix}": _extreme(_beats, ieee=_ieee)})
-            OPERATIONS |= each(_kind, "T = T T T", **{f"{_name}3{_suffix}": _extreme(_beats, ieee=_ieee)})
-for _kind in ("f32", "f64"):
-    OPERATIONS |= each(_kind, "T = T i32", ldexp=np.ldexp) | each(_kind, "T = T", frexp_mant=lambda a: np.frexp(a)[0])
-    OPERATIONS |= each(_kind, "i32 = T", frexp_exp_i32=lambda a: np.where(np.isfinite(a), np.frexp(a)[1], 0))
-    OPERATIONS |= each(_kind, f"mask = b{_kind[1:]} u32", cmp_class=_classify)
-_CONVERTIBLE = {"f16": ("u16", "i16"), "f32": ("u32", "i32", "f16", "f64"), "f64": ("u32", "i32")}
-for _float, _other in ((kind, other) for kind, others in _CONVERTIBLE.items() for other in others):
-    OPERATIONS[f"cvt_{_float}_{_other}"] = Operation((_float,), (_other,), np.asarray)
-    _convert = np.asarray if _other[0] == "f" else _to_integer(_other)
-    OPERATIONS[f"cvt_{_other}_{_float}"] = Operation((_other,), (_float,), _convert)
+    OPERATIONS |= each(_kind, f"mask = b{_kind[1:]} u{_integer[1:]}", cmp_class=_classify)
+    OPERATIONS |= each(_kind, f"T = T {_integer}", ldexp=np.ldexp)
+    OPERATIONS |= each(_kind, "T = T", frexp_mant=lambda a: np.frexp(a)[0])
+    OPERATIONS[f"frexp_exp_{_integer}_{_kind}"] = Operation(
+        (_integer,), (_kind,), lambda a: np.where(np.isfinite(a), np.frexp(a)[1], 0)
+    )
+    # RDNA 4 has no IEEE mode, so one rule serves its `_num` names too.
+    OPERATIONS |= _orderings(_kind, "min", "max", "", _by_mode) | _orderings(_kind, "min", "max", "_num", _by_mode)
+    OPERATIONS |= _orderings(_kind, "minimum", "maximum", "", _propagating)

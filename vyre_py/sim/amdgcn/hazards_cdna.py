@@ -2,158 +2,185 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self, TypeAlias
 
-from vyre_py.sim.amdgcn.checks import Violation, youngest
-from vyre_py.sim.amdgcn.chips import EXEC, NONE, VCC, VGPR, Chip, Registers, name_of
+from vyre_py.sim.amdgcn.checks import Check, Violation
+from vyre_py.sim.amdgcn.chips import Chip
+from vyre_py.sim.amdgcn.registers import EXEC, M0, MODE, SCALARS, VCC, VECTORS, Registers, name_in, span
 from vyre_py.sim.amdgcn.steps import Step, Trait
 
-_Pick: TypeAlias = Callable[[Step], Registers]
 _CHIPS = ("gfx90a", "gfx942", "gfx950")
-_EXEC, _VCC = frozenset((EXEC, EXEC + 1)), frozenset((VCC, VCC + 1))
-
-
-def _of(pick: _Pick, *traits: Trait, but: Trait | None = None) -> _Pick:
-    return lambda step: NONE if step.traits.isdisjoint(traits) or but in step.traits else pick(step)
-
-
-def _reads(step: Step) -> Registers:
-    return step.reads
-
-
-def _writes(step: Step) -> Registers:
-    return step.writes
-
-
-_valu_sgprs = _of(lambda step: frozenset(at for at in step.writes if at < VGPR), Trait.VALU)
-_valu_vgprs = _of(lambda step: frozenset(at for at in step.writes if at >= VGPR), Trait.VALU)
-_mfma_result = _of(_writes, Trait.MFMA)
-_NOT_MFMA = (Trait.VALU, Trait.VMEM, Trait.DS)
+#: The registers over which an earlier instruction and a later one clash.
+_Clash: TypeAlias = Callable[[Step, Step], Registers]
+_States: TypeAlias = tuple[int | None, int | None, int | None]
 
 
 class _Rule(NamedTuple):
-    """The second instruction must keep its distance if the registers picked from the two overlap."""
-
     what: str
-    first: _Pick
-    second: _Pick
-    #: For each of `_CHIPS`. After an MFMA they are added to its passes, and None is no wait at all.
-    states: tuple[int, int, int]
+    #: The earlier instruction has all of these traits, and the later one any of those.
+    first: int
+    second: int
+    clash: _Clash
+    #: For each of `_CHIPS`. After an MFMA they are added to its passes. None is no wait at all.
+    states: _States
     #: The same after an MFMA of f32 inputs, where that differs.
-    f32_states: tuple[int | None, int | None, int | None] | None = None
+    f32_states: _States | None = None
 
 
+def _reads(among: Registers) -> _Clash:
+    return lambda first, second: first.writes & second.reads & among
+
+
+def _writes(register: int, count: int = 1) -> _Clash:
+    registers = span(register, count)
+    return lambda first, _: first.writes & registers
+
+
+def _touches(first: Step, second: Step) -> Registers:
+    return first.writes & (second.reads | second.writes)
+
+
+def _after_transcendental(first: Step, second: Step) -> Registers:
+    return 0 if second.traits & Trait.TRANSCENDENTAL else first.writes & second.reads
+
+
+def _after_dot(first: Step, second: Step) -> Registers:
+    """The same instruction may go on adding to the result."""
+    if first.opcode == second.opcode:
+        return first.writes & second.factors
+    return first.writes & (second.reads | (second.writes if second.traits & Trait.VALU else 0))
+
+
+def _partial_addend(first: Step, second: Step) -> Registers:
+    """The matrix core forwards a result that is exactly the next C."""
+    return 0 if first.writes == second.addend else first.writes & second.addend
+
+
+_SGPR_WRITE = Trait.VALU | Trait.WRITES_SCALAR
+_VECTOR_UNITS = Trait.VALU | Trait.VMEM | Trait.DS
+_LANE_ACCESS = Trait.READLANE | Trait.WRITELANE
 _RULES = (
-    _Rule("a VALU write and a memory access", _valu_sgprs, _of(_reads, Trait.VMEM), (5, 5, 5)),
-    _Rule("a VALU write and a lane select", _valu_sgprs, lambda step: step.lane_select, (4, 4, 4)),
-    _Rule("a VALU write and a VALU read", _valu_sgprs, _of(_reads, Trait.VALU), (0, 2, 2)),
-    _Rule("a VALU write and v_div_fmas", _valu_sgprs, _of(lambda _: _VCC, Trait.DIV_FMAS), (4, 4, 4)),
-    _Rule("a VALU write and DPP", _valu_vgprs, _of(_reads, Trait.DPP), (2, 2, 2)),
-    _Rule("a VALU write and a lane read", _valu_vgprs, _of(_reads, Trait.READLANE), (0, 1, 1)),
-    _Rule("a VALU write and DPP", _valu_sgprs, _of(lambda _: _EXEC, Trait.DPP), (5, 5, 5)),
-    _Rule("a VALU write and a lane read", _valu_sgprs, _of(lambda _: _EXEC, Trait.READLANE), (0, 4, 4)),
-    _Rule("a VALU write and an MFMA", _valu_sgprs, _of(lambda _: _EXEC, Trait.MFMA), (4, 4, 4)),
-    _Rule("a VALU write and an MFMA", _valu_vgprs, _of(_reads, Trait.MFMA), (2, 2, 2)),
+    _Rule("a VALU write and a memory access", _SGPR_WRITE, Trait.VMEM, _reads(SCALARS), (5, 5, 5)),
     _Rule(
-        "a transcendental and its use",
-        _of(_writes, Trait.TRANSCENDENTAL),
-        _of(_reads, Trait.VALU, but=Trait.TRANSCENDENTAL),
-        (0, 1, 1),
+        "a VALU write and a lane select", _SGPR_WRITE, _LANE_ACCESS, lambda a, b: a.writes & b.lane_select, (4, 4, 4)
     ),
-    _Rule("a partial write and its use", _of(_writes, Trait.PARTIAL_WRITE), _of(_reads, Trait.VALU), (0, 1, 1)),
-    _Rule("a wide store and a write to its data", lambda step: step.late_data, _valu_vgprs, (1, 2, 2)),
+    _Rule("a VALU write and v_div_fmas", _SGPR_WRITE, Trait.DIV_FMAS, _writes(VCC, 2), (4, 4, 4)),
+    _Rule("a VALU write and a VALU read", _SGPR_WRITE, Trait.VALU, _reads(SCALARS), (None, 2, 2)),
+    _Rule("a VALU write and DPP", _SGPR_WRITE, Trait.DPP, _writes(EXEC, 2), (5, 5, 5)),
+    _Rule("a VALU write and a lane access", _SGPR_WRITE, _LANE_ACCESS | Trait.PERMLANE, _writes(EXEC, 2), (None, 4, 4)),
+    _Rule("a VALU write and an MFMA", _SGPR_WRITE, Trait.MFMA, _writes(EXEC, 2), (4, 4, 4)),
+    _Rule("a VALU write and a move between lanes", Trait.VALU, Trait.DPP | Trait.PERMLANE, _reads(VECTORS), (2, 2, 2)),
+    _Rule("a VALU write and a lane read", Trait.VALU, Trait.READLANE, _reads(VECTORS), (None, 1, 1)),
+    _Rule("a VALU write and an MFMA", Trait.VALU, Trait.MFMA, _reads(VECTORS), (2, 2, 2)),
+    _Rule("a transcendental and its use", Trait.TRANSCENDENTAL, Trait.VALU, _after_transcendental, (None, 1, 1)),
+    _Rule("a partial write and its use", Trait.WRITES_PART, Trait.VALU, _touches, (None, 1, 1)),
+    _Rule(
+        "a wide store and a write to its data",
+        Trait.READS_LATE,
+        Trait.VALU,
+        lambda a, b: a.late_data & b.writes,
+        (1, 2, 2),
+    ),
+    _Rule("a dot product and its use", Trait.DOT, _VECTOR_UNITS, _after_dot, (3, 3, 3)),
+    _Rule("an SALU write and a load to LDS", Trait.SALU, Trait.LOADS_TO_LDS, _writes(M0), (1, 1, 1)),
+    _Rule("s_setreg and the next access", Trait.SETREG, Trait.GETREG | Trait.SETREG, _writes(MODE), (2, 2, 2)),
+    _Rule("an MFMA and a use of its result", Trait.MFMA, _VECTOR_UNITS, _touches, (3, 3, 4), (3, 2, 2)),
     _Rule(
         "an MFMA and a use of its result",
-        _mfma_result,
-        lambda step: step.factors | _of(lambda it: it.reads | it.writes, *_NOT_MFMA)(step),
+        Trait.MFMA,
+        Trait.MFMA,
+        lambda a, b: a.writes & b.factors,
         (3, 3, 4),
         (3, 2, 2),
     ),
+    _Rule("an MFMA and a C that overlaps it", Trait.MFMA, Trait.MFMA, _partial_addend, (0, 1, 2), (0, 0, 0)),
     _Rule(
         "an MFMA and a write to its C",
-        lambda step: step.addend,
-        _of(_writes, *_NOT_MFMA),
+        Trait.MFMA,
+        _VECTOR_UNITS,
+        lambda a, b: a.addend & b.writes,
         (-1, -1, -1),
         (-1, None, None),
     ),
 )
-#: This one does not apply if the next C is exactly the result, which the matrix core forwards.
-_PARTIAL_ADDEND = _Rule(
-    "an MFMA and a C that overlaps it", _mfma_result, lambda step: step.addend, (0, 1, 2), (0, 0, 0)
-)
 
 
-class Hazards:
-    def __init__(self, chip: Chip, steps: Iterable[Step]) -> None:
-        column, rules = _CHIPS.index(chip.name), (*_RULES, _PARTIAL_ADDEND)
-        # For each step, the rules that it can start with their registers and states, and how long those last.
-        self._starts: dict[Step, list[tuple[_Rule, Registers, int]]] = {}
-        for step in steps:
-            started = ((rule, rule.first(step), _states(rule, step, column)) for rule in rules)
-            self._starts[step] = [(rule, picked, states) for rule, picked, states in started if picked and states]
-        self._reach = {step: max((it[2] for it in starts), default=0) for step, starts in self._starts.items()}
-        self._cleared: set[tuple[Step, Step, int]] = set()
-        # The wait states since each recent step that still matters. Replaced, never changed.
-        self._recent: dict[Step, int] = {}
+class _Opened(NamedTuple):
+    """The rules that an instruction starts, each with its wait states; the longest of those; and what could end one."""
 
-    def copy(self) -> Self:
-        return copy.copy(self)
+    rules: tuple[tuple[_Rule, int], ...]
+    reach: int
+    closers: int
+
+
+@functools.cache
+def _opened(column: int, traits: int, passes: int) -> _Opened:
+    rules, closers = [], 0
+    for rule in _RULES:
+        states = (rule.f32_states if rule.f32_states and traits & Trait.F32_INPUTS else rule.states)[column]
+        if traits & rule.first == rule.first and states is not None:
+            rules.append((rule, passes + states))
+            closers |= rule.second
+    return _Opened(tuple(rules), max((states for _, states in rules), default=0), closers)
+
+
+class Hazards(Check):
+    def __init__(self, chip: Chip) -> None:
+        self._column = _CHIPS.index(chip.name)
+        self._clock = 0
+        # Each step that still matters, with its line and what the clock read just after it.
+        self._recent: list[tuple[Step, int, int, _Opened]] = []
 
     def absorb(self, other: Self) -> None:
-        self._recent = youngest(self._recent, other._recent)
+        theirs = [(step, line, at - other._clock + self._clock, it) for step, line, at, it in other._recent]
+        by_age = sorted(self._recent + theirs, key=lambda entry: entry[2])
+        self._recent = list({entry[1]: entry for entry in by_age}.values())
 
-    def issue(self, step: Step) -> None:
-        recent = {}
-        for earlier, elapsed in self._recent.items():
-            if (earlier, step, elapsed) not in self._cleared:
-                self._check(earlier, step, elapsed)
-                self._cleared.add((earlier, step, elapsed))
-            if elapsed + step.wait_states < self._reach[earlier]:
-                recent[earlier] = elapsed + step.wait_states
-        if self._reach[step]:
-            recent[step] = 0
+    def issue(self, step: Step, line: int) -> None:
+        before, recent = self._clock, []
+        self._clock = now = before + step.wait_states
+        for entry in self._recent:
+            earlier, earlier_line, at, opened = entry
+            if step.traits & opened.closers:
+                _check(earlier, earlier_line, opened, step, before - at)
+            if now - at < opened.reach:
+                recent.append(entry)
+        opened = _opened(self._column, step.traits, step.passes)
+        if opened.reach:
+            recent.append((step, line, now, opened))
         self._recent = recent
 
-    def _check(self, earlier: Step, step: Step, elapsed: int) -> None:
-        for rule, picked, states in self._starts[earlier]:
-            if elapsed < states and (shared := picked & rule.second(step)):
-                if rule is _PARTIAL_ADDEND and picked == step.addend:
-                    continue
-                problem = (
-                    f"{name_of(min(shared))} needs {states} wait state{'s' * (states > 1)} between {rule.what}, "
-                    f"and has {elapsed} since line {earlier.line}"
-                )
-                raise Violation("hazard", problem)
+
+def _check(earlier: Step, line: int, opened: _Opened, step: Step, elapsed: int) -> None:
+    for rule, states in opened.rules:
+        if elapsed < states and step.traits & rule.second and (shared := rule.clash(earlier, step)):
+            problem = (
+                f"{name_in(shared)} needs {states} wait state{'s' * (states > 1)} between {rule.what}, "
+                f"and has {elapsed} since line {line}"
+            )
+            raise Violation("hazard", problem)
 
 
-def _states(rule: _Rule, first: Step, column: int) -> int:
-    states = (rule.f32_states if rule.f32_states and Trait.F32_INPUTS in first.traits else rule.states)[column]
-    return 0 if states is None else first.passes + states
-
-
-class Replays:
+class Replays(Check):
     """With XNACK a run of loads may be replayed from its start, so none may overwrite what any of them reads."""
 
     def __init__(self) -> None:
         # The unit of the run, and what it has read and written. There are several only where paths have just met.
-        self._runs: frozenset[tuple[Trait, Registers, Registers]] = frozenset()
-
-    def copy(self) -> Self:
-        return copy.copy(self)
+        self._runs: tuple[tuple[int, Registers, Registers], ...] = ()
 
     def absorb(self, other: Self) -> None:
-        self._runs |= other._runs
+        self._runs = tuple({*self._runs, *other._runs})
 
-    def issue(self, step: Step) -> None:
-        if not step.writes or step.traits.isdisjoint((Trait.SMEM, Trait.VMEM)):
-            self._runs = frozenset()
+    def issue(self, step: Step, line: int) -> None:
+        unit = step.traits & (Trait.SMEM | Trait.VMEM)
+        if not unit or not step.writes:
+            self._runs = ()
             return
-        unit = Trait.SMEM if Trait.SMEM in step.traits else Trait.VMEM
-        runs = {(unit, reads | step.reads, writes | step.writes) for kind, reads, writes in self._runs if kind is unit}
+        runs = [(unit, reads | step.reads, writes | step.writes) for kind, reads, writes in self._runs if kind == unit]
         for _, reads, writes in runs:
             if lost := reads & writes:
-                problem = f"a run of loads both reads and overwrites {name_of(min(lost))}, so XNACK cannot replay it"
+                problem = f"a run of loads both reads and overwrites {name_in(lost)}, so XNACK cannot replay it"
                 raise Violation("hazard", problem)
-        self._runs = frozenset(runs or {(unit, step.reads, step.writes)})
+        self._runs = tuple(runs) or ((unit, step.reads, step.writes),)

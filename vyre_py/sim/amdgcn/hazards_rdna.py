@@ -2,122 +2,107 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Self
 
-from vyre_py.sim.amdgcn.checks import Violation
-from vyre_py.sim.amdgcn.chips import EXEC, M0, NONE, VCC, Registers, name_of
+from vyre_py.sim.amdgcn.checks import Check, Violation
+from vyre_py.sim.amdgcn.registers import EXEC, SGPRS, VCC, Registers, name_in, span
 from vyre_py.sim.amdgcn.steps import Counter, Step, Trait
 
 #: A transcendental's result is safe after this many VALU instructions, or this many other transcendentals.
 _VALUS, _TRANSCENDENTALS = 6, 2
+_EXEC, _VCC = span(EXEC), span(VCC, 2)
+#: The even register of each pair of SGPRs.
+_EVEN = sum(span(register) for register in range(0, SGPRS.bit_length() // 2, 2))
 
 
-class Neighbours:
+class Neighbours(Check):
     """Pairs that need another VALU instruction between them."""
 
     def __init__(self) -> None:
-        self._compares: frozenset[Step] = frozenset()
-        self._products: frozenset[Step] = frozenset()
-
-    def copy(self) -> Self:
-        return copy.copy(self)
+        # By line. There are several only where paths have just met.
+        self._compares: tuple[int, ...] = ()
+        self._products: tuple[tuple[int, Registers], ...] = ()
 
     def absorb(self, other: Self) -> None:
-        self._compares |= other._compares
-        self._products |= other._products
+        self._compares = tuple(sorted({*self._compares, *other._compares}))
+        self._products = tuple(sorted({*self._products, *other._products}))
 
-    def issue(self, step: Step) -> None:
-        if Trait.VALU not in step.traits:
+    def issue(self, step: Step, line: int) -> None:
+        if not step.traits & Trait.VALU:
             return
-        for compare in self._compares:
-            if Trait.PERMLANE in step.traits:
-                raise Violation("hazard", f"a VALU instruction must follow the v_cmpx on line {compare.line} first")
-        for product in self._products:
-            if shared := product.writes & step.factors:
-                problem = f"{name_of(min(shared))} needs a VALU instruction after the WMMA on line {product.line}"
-                raise Violation("hazard", problem)
-        self._products = frozenset([step] if Trait.WMMA in step.traits else [])
-        if Trait.V_NOP not in step.traits:
-            self._compares = frozenset([step] if EXEC in step.writes else [])
+        if self._compares and step.traits & Trait.PERMLANE:
+            raise Violation("hazard", f"a VALU instruction must follow the v_cmpx on line {self._compares[0]} first")
+        for earlier, result in self._products:
+            if step.traits & Trait.WMMA and (shared := result & step.factors):
+                raise Violation(
+                    "hazard", f"{name_in(shared)} needs a VALU instruction after the WMMA on line {earlier}"
+                )
+        self._products = ((line, step.writes),) if step.traits & Trait.WMMA else ()
+        if not step.traits & Trait.V_NOP:
+            self._compares = (line,) if step.writes & _EXEC else ()
 
 
-class Transcendentals:
+class Transcendentals(Check):
     """RDNA 3 lets the VALU read a transcendental's result too early."""
 
     def __init__(self) -> None:
-        # Each with the VALU instructions and the transcendentals since.
-        self._recent: frozenset[tuple[Step, int, int]] = frozenset()
-
-    def copy(self) -> Self:
-        return copy.copy(self)
+        # Each by its line and result, with the VALU instructions and the transcendentals since.
+        self._recent: list[tuple[int, Registers, int, int]] = []
 
     def absorb(self, other: Self) -> None:
-        self._recent |= other._recent
+        self._recent = sorted({*self._recent, *other._recent})
 
-    def issue(self, step: Step) -> None:
-        # A memory instruction waits for the VALU by itself.
-        if step.waits.get(Counter.VA_VDST) == 0 or Trait.VMEM in step.traits or Trait.DS in step.traits:
-            self._recent = frozenset()
-        if Trait.VALU not in step.traits:
+    def issue(self, step: Step, line: int) -> None:
+        is_one = bool(step.traits & Trait.TRANSCENDENTAL)
+        if not (self._recent or is_one):
             return
-        is_one = Trait.TRANSCENDENTAL in step.traits
-        recent = [(step, 0, 0)] if is_one else []
-        for earlier, valus, others in self._recent:
-            if shared := earlier.writes & step.reads:
-                problem = f"{name_of(min(shared))} needs {Counter.VA_VDST.value}(0) after line {earlier.line}"
-                raise Violation("hazard", problem)
+        # A memory instruction waits for the VALU by itself.
+        if step.traits & (Trait.VMEM | Trait.DS) or (Counter.VA_VDST, 0) in step.waits:
+            self._recent = []
+        if not step.traits & Trait.VALU:
+            return
+        recent = [(line, step.writes, 0, 0)] if is_one else []
+        for earlier, result, valus, others in self._recent:
+            if shared := result & step.reads:
+                raise Violation("hazard", f"{name_in(shared)} needs {Counter.VA_VDST}(0) after line {earlier}")
             if valus + 1 < _VALUS and others + is_one < _TRANSCENDENTALS:
-                recent.append((earlier, valus + 1, others + is_one))
-        self._recent = frozenset(recent)
+                recent.append((earlier, result, valus + 1, others + is_one))
+        self._recent = recent
 
 
-class ScalarWrites:
+class ScalarWrites(Check):
     """Once RDNA 4's VALU has read a pair of SGPRs, a write to either must be waited for."""
 
     def __init__(self) -> None:
-        self._watched = NONE
-        # The line of each unfinished write, by its register and the counter that covers it. Replaced, never changed.
-        self._unfinished: dict[tuple[int, Counter], int] = {}
-
-    def copy(self) -> Self:
-        return copy.copy(self)
+        self._watched = 0
+        # Each unfinished write: its line, the counter that covers it, and its registers.
+        self._unfinished: list[tuple[int, Counter, Registers]] = []
 
     def absorb(self, other: Self) -> None:
         self._watched |= other._watched
-        self._unfinished = self._unfinished | other._unfinished
+        self._unfinished = sorted({*self._unfinished, *other._unfinished})
 
-    def issue(self, step: Step) -> None:
-        self._finish({counter for counter, allowed in step.waits.items() if allowed == 0})
-        if Trait.SMEM in step.traits or Trait.BUFFER in step.traits:
-            self._unfinished = {}
-        is_valu = Trait.VALU in step.traits
-        if not is_valu and Trait.SALU not in step.traits:
-            return
-        reads = _scalars(step.reads)
-        if is_valu:
-            self._watched |= reads | {register ^ 1 for register in reads}
-        else:
+    def issue(self, step: Step, line: int) -> None:
+        is_valu, reads = step.traits & Trait.VALU, step.reads & SGPRS
+        if self._unfinished:
+            self._check(step, reads)
+        if is_valu and reads:
+            self._watched |= reads | (reads & _EVEN) << 2 | reads >> 2 & _EVEN
+        if step.traits & (Trait.VALU | Trait.SALU) and (written := step.writes & self._watched):
+            earlier = [(at, it, left) for at, it, registers in self._unfinished if (left := registers & ~written)]
+            counter = (Counter.VA_VCC if written & _VCC else Counter.VA_SDST) if is_valu else Counter.SA_SDST
+            self._unfinished = [*earlier, (line, counter, written)]
+
+    def _check(self, step: Step, reads: Registers) -> None:
+        finished = [counter for counter, allowed in step.waits if allowed == 0]
+        if step.traits & (Trait.SMEM | Trait.BUFFER):
+            self._unfinished = []
+        elif step.traits & Trait.SALU:
             # The SALU does wait for the VALU.
-            self._finish({_valu_counter(register) for register in reads})
-        for (register, counter), line in self._unfinished.items():
-            if register in reads:
-                raise Violation(
-                    "hazard", f"{name_of(register)} needs {counter.value}(0) after its write on line {line}"
-                )
-        if written := step.writes & self._watched:
-            earlier = {key: line for key, line in self._unfinished.items() if key[0] not in written}
-            counters = {at: _valu_counter(at) if is_valu else Counter.SA_SDST for at in written}
-            self._unfinished = earlier | dict.fromkeys(counters.items(), step.line)
-
-    def _finish(self, counters: set[Counter]) -> None:
-        if counters:
-            self._unfinished = {key: line for key, line in self._unfinished.items() if key[1] not in counters}
-
-
-def _scalars(registers: Registers) -> Registers:
-    return frozenset(register for register in registers if register < M0)
-
-
-def _valu_counter(register: int) -> Counter:
-    return Counter.VA_VCC if register in (VCC, VCC + 1) else Counter.VA_SDST
+            finished += [Counter.VA_VCC] * bool(reads & _VCC) + [Counter.VA_SDST] * bool(reads & ~_VCC)
+        if finished:
+            self._unfinished = [write for write in self._unfinished if write[1] not in finished]
+        if step.traits & (Trait.VALU | Trait.SALU):
+            for line, counter, registers in self._unfinished:
+                if shared := registers & reads:
+                    raise Violation("hazard", f"{name_in(shared)} needs {counter}(0) after its write on line {line}")

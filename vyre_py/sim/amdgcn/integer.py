@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from vyre_py.sim.amdgcn.operations import Operation, each, family
-from vyre_py.sim.arrays import Array, Mask
+from vyre_py.sim.arrays import UNSIGNED, Array, Mask
 
 COMPARISONS: dict[str, Callable[..., Array]] = {
     "lt": np.less,
@@ -17,10 +17,11 @@ COMPARISONS: dict[str, Callable[..., Array]] = {
     "ne": np.not_equal,
     "ge": np.greater_equal,
 }
+_LAST_BIT = {size: np.array(8 * size - 1, np.uint16) for size in (2, 4, 8)}
 
 
 def _count(value: Array, count: Array) -> Array:
-    return np.asarray(count & 8 * value.itemsize - 1, value.dtype)
+    return np.asarray(count & _LAST_BIT[value.itemsize], value.dtype)
 
 
 def shift_left(value: Array, count: Array) -> Array:
@@ -32,7 +33,7 @@ def shift_right(value: Array, count: Array) -> Array:
 
 
 def _wide(value: Array) -> Array:
-    return value.astype(f"{value.dtype.kind}8")
+    return value.astype(np.int64 if value.dtype.kind == "i" else np.uint64)
 
 
 def multiply_high(a: Array, b: Array) -> Array:
@@ -82,7 +83,7 @@ def leading_zeros(value: Array) -> Array:
 
 
 def leading_signs(value: Array) -> Array:
-    return leading_zeros((value ^ value >> 31).view(np.uint32))
+    return leading_zeros((value ^ value >> 8 * value.itemsize - 1).view(UNSIGNED[value.itemsize]))
 
 
 def trailing_zeros(value: Array) -> Array:
@@ -104,6 +105,24 @@ def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
 
 def _bits_below(mask: Array, count: Array) -> Array:
     return np.asarray(np.bitwise_count(mask & (1 << np.clip(count, 0, 32)) - 1))
+
+
+def _truth_table(a: Array, b: Array, c: Array, table: Array) -> Array:
+    result = a & 0
+    for row in range(8):
+        if table.item() >> row & 1:
+            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+    return result
+
+
+def _distance(width: int) -> Callable[[Array, Array, Array], Array]:
+    """The sum of the absolute differences of two words' fields, and a third word."""
+    shifts, field = np.arange(0, 32, width), (1 << width) - 1
+    return lambda a, b, c: np.abs((a[..., None] >> shifts & field) - (b[..., None] >> shifts & field)).sum(axis=-1) + c
+
+
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(a.astype(c.dtype) * b + c)
 
 
 def _median(a: Array, b: Array, c: Array) -> Array:
@@ -136,7 +155,13 @@ OPERATIONS: dict[str, Operation] = {
         mul_hi_i32_i24=lambda a, b: multiply_high(_low_24(a), _low_24(b)),
     ),
     **family("u16 = u16 u16", mul_lo_u16=np.multiply),
-    **family("u16 = u16 u16 u16", mad_u16=lambda a, b, c: a * b + c, mad_legacy_u16=lambda a, b, c: a * b + c),
+    **family("u32 = u16 u16 u32", mad_u32_u16=_multiply_add),
+    **family("i32 = i16 i16 i32", mad_i32_i16=_multiply_add),
+    **family(
+        "u32 = u32 u32 u16",
+        alignbit_b32=lambda high, low, count: (_wide(high) << 32 | low) >> (count & 31),
+        alignbyte_b32=lambda high, low, count: (_wide(high) << 32 | low) >> 8 * (count & 3),
+    ),
     **family(
         "u32 = u32 u32 u32",
         add3_u32=lambda a, b, c: a + b + c,
@@ -150,15 +175,16 @@ OPERATIONS: dict[str, Operation] = {
         mad_u32_u24=lambda a, b, c: _low_24(a) * _low_24(b) + c,
         bfe_u32=lambda a, offset, width: extract(a, offset, width & 31),
         bfi_b32=lambda mask, a, b: mask & a | ~mask & b,
-        alignbit_b32=lambda high, low, count: (_wide(high) << 32 | low) >> (count & 31),
         perm_b32=_permute_bytes,
+        **{f"sad_u{width}": _distance(width) for width in (8, 16, 32)},
     ),
     **family(
         "i32 = i32 i32 i32",
         mad_i32_i24=lambda a, b, c: _low_24(a) * _low_24(b) + c,
         bfe_i32=lambda a, offset, width: extract(a, offset, width & 31),
     ),
-    **family("u64 = u64 u32 u64", lshl_add_u64=lambda a, count, c: shift_left(a, count & 7) + c),
+    # A count above 4 is not supported, and shifts by nothing.
+    **family("u64 = u64 u32 u64", lshl_add_u64=lambda a, count, c: (a << np.where(count & 7 > 4, 0, count & 7)) + c),
     **family("u64 mask = u32 u32 u64", mad_u64_u32=_multiply_add_64),
     **family("i64 mask = i32 i32 i64", mad_i64_i32=_multiply_add_64),
     **family(
@@ -182,6 +208,7 @@ OPERATIONS: dict[str, Operation] = {
 for _width in (16, 32):
     OPERATIONS |= each(f"b{_width}", "T = T", **{"not": np.invert})
     OPERATIONS |= each(f"b{_width}", "T = T T", **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor})
+    OPERATIONS |= each(f"b{_width}", "T = T T T table", bitop3=_truth_table)
     for _kind in (f"u{_width}", f"i{_width}"):
         OPERATIONS |= each(_kind, "T = T T", add=np.add, sub=np.subtract, subrev=lambda a, b: b - a)
         OPERATIONS |= each(_kind, "T = T T", min=np.minimum, max=np.maximum)
@@ -194,6 +221,8 @@ for _width in (16, 32):
             maxmin=lambda a, b, c: np.minimum(np.maximum(a, b), c),
             med3=_median,
         )
+for _kind in ("u16", "i16"):
+    OPERATIONS |= each(_kind, "T = T T T", mad=_multiply_add, mad_legacy=_multiply_add)
 for _width in (16, 32, 64):
     _shift = f"T = u{min(_width, 32)} T"
     OPERATIONS |= each(f"b{_width}", _shift, lshlrev=lambda count, a: shift_left(a, count))

@@ -1,8 +1,4 @@
-"""Loads, stores and atomics in LDS.
-
-A wave's accesses happen in order, so only different waves can race. The memory is told that a wave's first thread
-makes them all.
-"""
+"""The `ds_` instructions."""
 
 from __future__ import annotations
 
@@ -11,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vyre_py.sim import atomics, counters
-from vyre_py.sim.amdgcn import lanes, transfers
+from vyre_py.sim.amdgcn import lanes, spaces, transfers, unwritten, updates
+from vyre_py.sim.amdgcn.access import COUNTERS
 from vyre_py.sim.amdgcn.operands import Operands
-from vyre_py.sim.amdgcn.steps import Counter, Trait
-from vyre_py.sim.amdgcn.transfers import Width, as_rows
+from vyre_py.sim.amdgcn.spaces import Place, Space
+from vyre_py.sim.amdgcn.steps import Trait
+from vyre_py.sim.amdgcn.transfers import Width
 from vyre_py.sim.amdgcn.waves import Waves
-from vyre_py.sim.arrays import ITEMS, Array, Threads, some
-from vyre_py.sim.faults import check_alignment, check_bounds
+from vyre_py.sim.arrays import UNSIGNED
 
 _TRANSFER = re.compile(r"(read|load|write|store)(2|_2addr)?(st64|_stride64)?_(\w+)")
 _RENAMED = {"wrxchg": "swap", "storexchg": "swap", "cmpst": "cmpswap", "cmpstore": "cmpswap"}
@@ -26,12 +22,12 @@ _RENAMED = {"wrxchg": "swap", "storexchg": "swap", "cmpst": "cmpswap", "cmpstore
 
 def decode(name: str, operands: Operands) -> None:
     step = operands.step
-    step.traits.add(Trait.DS)
-    step.counter = Counter.DS if operands.chip.generation == 12 else Counter.LGKM
-    if name == "bpermute_b32":
-        lanes.backward_permute(operands)
+    step.traits |= Trait.DS
+    step.counters = COUNTERS[operands.chip.generation][2:]
+    if name in lanes.THROUGH_LDS:
+        lanes.THROUGH_LDS[name](operands)
         return
-    step.traits.add(Trait.LDS_ACCESS)
+    step.traits |= Trait.LDS_ACCESS
     if found := _TRANSFER.fullmatch(name):
         width = transfers.width_of(found[4])
         if found[2]:
@@ -42,68 +38,62 @@ def decode(name: str, operands: Operands) -> None:
         run = (_load if found[1] in ("read", "load") else _store)(operands, width, offsets)
     else:
         run = _atomic(name, operands)
-    step.run = lambda waves: run(waves) if some(waves.active) else None
+    step.run = lambda waves: None if waves.is_idle else run(waves)
 
 
-def _locator(operands: Operands, size: int, offsets: list[int], verb: str) -> Callable[[Waves], tuple[Threads, Array]]:
-    """Takes the address. The function gives the owner and offset of each item of each active lane."""
-    address = operands.source(operands.take(), "u32", vector=True)
-    # There is no item of 12 bytes, so such an access is three dwords.
-    parts = np.arange(0, size, _item_size(size), dtype=np.uint64)
+def _locator(operands: Operands, offsets: list[int]) -> Callable[[Waves], list[Place]]:
+    text = operands.take()
+    address, registers = operands.source(text, "u32", vector=True), operands.registers_of(text, "u32")
 
-    def locate(waves: Waves) -> tuple[Threads, Array]:
-        context, threads = waves.context, waves.active_threads
-        starts = (address(waves)[waves.active][:, None] + np.array(offsets, np.uint32)).astype(np.uint64)
-        for column in starts.T:
-            check_bounds(threads, column, size, context.lds_bytes, verb, "LDS")
-            check_alignment(threads, column, 1 << (size - 1).bit_length(), verb, "LDS")
-            context.counters.bank_conflicts += counters.bank_conflicts(threads, column, _item_size(size))
-        owners = threads & -waves.threads.shape[1]
-        return owners.repeat(len(offsets) * len(parts)), (starts[:, :, None] + parts).ravel()
+    def locate(waves: Waves) -> list[Place]:
+        if waves.spoilt & registers:
+            unwritten.refuse(waves, registers, "an address")
+        starts = waves.of_active(address(waves))
+        return [Place(Space.LDS, (starts + offset).astype(np.uint64)) for offset in offsets]
 
     return locate
 
 
-def _item_size(size: int) -> int:
-    return size if size in ITEMS else 4
-
-
 def _load(operands: Operands, width: Width, offsets: list[int]) -> Callable[[Waves], None]:
-    write = transfers.incoming(operands, width._replace(size=width.size * len(offsets)))
-    locate = _locator(operands, width.size, offsets, "load")
+    write = transfers.incoming(operands, operands.take(), width._replace(size=width.size * len(offsets)))
+    locate = _locator(operands, offsets)
 
     def run(waves: Waves) -> None:
-        items, unwritten = waves.context.lds.load(*locate(waves), _item_size(width.size))
-        write(waves, as_rows(items, int(np.count_nonzero(waves.active)), unwritten))
+        parts = [spaces.load(waves, place, width.size) for place in locate(waves)]
+        missing = None
+        if any(flags is not None for _, flags in parts):
+            missing = np.hstack([np.zeros(rows.shape, np.bool_) if flags is None else flags for rows, flags in parts])
+        write(waves, np.concatenate([rows for rows, _ in parts], axis=1), missing)
 
     return run
 
 
 def _store(operands: Operands, width: Width, offsets: list[int]) -> Callable[[Waves], None]:
-    locate = _locator(operands, width.size, offsets, "store")
-    sources = [transfers.outgoing(operands, width) for _ in offsets]
+    locate = _locator(operands, offsets)
+    sources = [transfers.outgoing(operands, operands.take(), width) for _ in offsets]
 
     def run(waves: Waves) -> None:
-        rows = np.concatenate([read(waves) for read in sources], axis=1)
-        waves.context.lds.store(*locate(waves), rows.view(ITEMS[_item_size(width.size)]).ravel())
+        # With equal offsets, only the first data is stored.
+        for place, read in zip(locate(waves), sources[: len(set(offsets))], strict=False):
+            spaces.store(waves, place, read(waves))
 
     return run
 
 
 def _atomic(name: str, operands: Operands) -> Callable[[Waves], None]:
     stem, _, kind = name.replace("_rtn", "").partition("_")
-    update, size = transfers.update_of(f"{_RENAMED.get(stem, stem)}_{kind}")
-    write = transfers.incoming(operands, Width(size)) if "_rtn" in name else None
-    locate = _locator(operands, size, [operands.number("offset", range(1 << 16))], "atomic")
-    sources = [transfers.outgoing(operands, Width(size)) for _ in range(1 + (update is atomics.COMPARE_EXCHANGE))]
+    atomic = updates.atomic_named(f"{_RENAMED.get(stem, stem)}_{kind}")
+    write = transfers.incoming(operands, operands.take(), Width(atomic.size)) if "_rtn" in name else None
+    locate = _locator(operands, [operands.number("offset", range(1 << 16))])
+    sources = [transfers.outgoing(operands, operands.take(), Width(atomic.size)) for _ in range(atomic.operands)]
     if stem == "cmpstore":
         # RDNA puts the new value first, and CDNA the one that is compared.
         sources.reverse()
 
     def run(waves: Waves) -> None:
-        values = [read(waves).view(ITEMS[size]).ravel() for read in sources]
-        found, unwritten = waves.context.lds.atomic(*locate(waves), update, values)
+        values = [read(waves).view(UNSIGNED[atomic.size]).ravel() for read in sources]
+        found = spaces.update(waves, locate(waves)[0], atomic, values)
         if write:
-            write(waves, as_rows(found, len(found), unwritten))
+            write(waves, *found)
 
     return run

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vyre_py.sim import floats
-from vyre_py.sim.amdgcn.operands import Operands, is_constant
+from vyre_py.sim.amdgcn import registers
+from vyre_py.sim.amdgcn.constants import is_constant
+from vyre_py.sim.amdgcn.operands import Operands
 from vyre_py.sim.amdgcn.steps import Trait
 from vyre_py.sim.amdgcn.syntax import Refusal
 from vyre_py.sim.amdgcn.waves import Waves
@@ -75,38 +77,41 @@ def decode(name: str, operands: Operands) -> None:
     result = operands.written(operands.take(), side * side // chip.lanes, vector=True)
     width = side * shape.depth * shape.copies * form.size // (4 * chip.lanes)
     a, b = (operands.read(operands.take(), width, vector=True) for _ in range(2))
-    text = operands.take()
+    step.factors, step.passes, text = step.reads, shape.passes, operands.take()
+    if step.factors & step.writes and len(result) > 4:
+        raise Refusal("a result of more than four registers must not overlap A or B")
     constant = operands.raw(text, "f32") if is_constant(text) else None
     addend = range(0) if constant else operands.read(text, len(result), vector=True)
-    step.traits |= {Trait.MFMA} if chip.is_cdna else {Trait.VALU, Trait.WMMA}
-    if form is floats.F32:
-        step.traits.add(Trait.F32_INPUTS)
-    step.factors, step.addend, step.passes = frozenset((*a, *b)), frozenset(addend), shape.passes
+    step.addend = registers.span(addend.start, len(addend))
+    step.traits |= (Trait.MFMA if chip.is_cdna else Trait.VALU | Trait.WMMA) | Trait.F32_INPUTS * (form is floats.F32)
     lane = np.arange(chip.lanes)
     rows, columns = shape.row(lane // side, np.arange(len(result))[:, None]), lane % side
     flushes = chip.name == "gfx90a" and form is not floats.F32
 
     def factor(waves: Waves, span: range) -> Array:
         """A, or the transpose of B, for each wave."""
-        bits = np.stack([waves.registers[at] for at in span], axis=-1).view(form.dtype)
+        bits = np.stack(waves.registers[span.start : span.stop], axis=-1).view(form.dtype)
         if shape.copies > 1:
-            _require(waves, (bits == bits[:, columns]).all(axis=-1), "holds other factors than the one 16 below it")
+            differs = (bits != bits[:, columns]).any(axis=-1)
+            _refuse(waves, differs & waves.active, "holds other factors than the one 16 below it")
             bits = bits[:, :side]
         values = floats.widen(floats.flush(bits.ravel(), form) if flushes else bits, form)
-        return values.reshape(len(waves), bits.shape[1] // side, side, -1).swapaxes(1, 2).reshape(len(waves), side, -1)
+        return values.reshape(len(bits), bits.shape[1] // side, side, -1).swapaxes(1, 2).reshape(len(bits), side, -1)
 
     def run(waves: Waves) -> None:
         if not chip.is_cdna:
-            _require(waves, waves.active, "is inactive")
+            _refuse(waves, ~waves.active & waves.active.any(axis=1, keepdims=True), "is inactive")
         product = factor(waves, a) @ factor(waves, b).swapaxes(1, 2)
-        held = constant(waves) if constant else np.stack([waves.registers[at] for at in addend], axis=1)
+        held = constant(waves) if constant else np.stack(waves.registers[addend.start : addend.stop], axis=1)
         total = (product[:, rows, columns] + held.view(np.float32)).astype(np.float32).view(np.uint32)
-        # An MFMA ignores EXEC.
-        waves.registers.update(zip(result, total.swapaxes(0, 1), strict=True))
+        # An MFMA ignores EXEC, and a WMMA is skipped if that is zero.
+        write = waves.write_whole if chip.is_cdna else waves.write_vector
+        for register, values in zip(result, np.ascontiguousarray(total.swapaxes(0, 1)), strict=True):
+            write(register, values)
 
     step.run = run
 
 
-def _require(waves: Waves, sound: Mask, problem: str) -> None:
-    if some(~sound):
-        raise Fault("matrix-lanes", f"this lane of a WMMA {problem}", waves.threads.flat[first(~sound)])
+def _refuse(waves: Waves, wrong: Mask, problem: str) -> None:
+    if some(wrong):
+        raise Fault("matrix-lanes", f"this lane of a WMMA {problem}", waves.threads.flat[first(wrong)])

@@ -31,17 +31,18 @@ _DEFAULTS = {f"user_sgpr_{name}": 0 for name in USER_SGPRS} | {
     "system_sgpr_workgroup_id_z": 0,
     "system_vgpr_workitem_id": 0,
     "reserve_vcc": 1,
+    "ieee_mode": 1,
     "float_denorm_mode_32": 0,
     "float_denorm_mode_16_64": 3,
 }
 _WITHOUT_DEFAULT = ("next_free_vgpr", "next_free_sgpr", "accum_offset", "user_sgpr_count")
 #: Settings of which only some values are modelled.
 _MODELLED = {
-    "float_denorm_mode_32": (0, 3),
-    "float_denorm_mode_16_64": (0, 3),
+    "float_denorm_mode_32": (0, 1, 2, 3),
+    "float_denorm_mode_16_64": (0, 1, 2, 3),
     "float_round_mode_32": (0,),
     "float_round_mode_16_64": (0,),
-    "ieee_mode": (1,),
+    "ieee_mode": (0, 1),
     "dx10_clamp": (1,),
     "fp16_overflow": (0,),
     "wavefront_size32": (1,),
@@ -63,7 +64,8 @@ def kernels(notes: list[str]) -> dict[str, dict[str, Any]]:
     import yaml
 
     try:
-        return {kernel[".symbol"]: kernel for kernel in yaml.load("\n".join(notes), yaml.BaseLoader)["amdhsa.kernels"]}
+        document = yaml.load("\n".join(notes), yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader)
+        return {kernel[".symbol"]: kernel for kernel in document["amdhsa.kernels"]}
     except (yaml.YAMLError, KeyError, TypeError):
         raise Refusal("it is not YAML that lists `amdhsa.kernels` by `.symbol`").at(".amdgpu_metadata") from None
 
@@ -73,6 +75,10 @@ def entry(chip: Chip, name: str, line: int, directives: list[str], described: di
     try:
         notes = described[f"{name}.kd"]
         copies = {key: settings[key] for key in ("group_segment_fixed_size", "private_segment_fixed_size")}
+        if notes[".name"] != name:
+            raise Refusal(f"the metadata gives {name}.kd the .name {notes['.name']}")
+        # The descriptor may leave this one unsaid.
+        copies |= {"kernarg_segment_size": settings["kernarg_size"]} if settings["kernarg_size"] else {}
         for key, value in (copies | {"wavefront_size": chip.lanes}).items():
             if int(notes[f".{key}"], 0) != value:
                 raise Refusal(f"the metadata gives .{key} as {notes[f'.{key}']}, and the descriptor as {value}")
@@ -88,7 +94,8 @@ def entry(chip: Chip, name: str, line: int, directives: list[str], described: di
             else:
                 raise Refusal(f"arguments of kind {kind} are not modelled")
         x, y, z = (int(extent, 0) for extent in notes.get(".reqd_workgroup_size", "000"))
-        most = int(notes[".max_flat_workgroup_size"], 0)
+        if not 0 < (most := int(notes[".max_flat_workgroup_size"], 0)) <= 1024:
+            raise Refusal(f".max_flat_workgroup_size {most} is outside 1 to 1024")
     except KeyError as missing:
         raise Refusal(f"the metadata of {name} lacks {missing}") from None
     except (TypeError, ValueError, AttributeError):

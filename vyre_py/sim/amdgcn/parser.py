@@ -26,7 +26,8 @@ def parse(text: str) -> Module:
     if target[1] not in CHIPS:
         raise AssemblyError(f"{target[1]} is not simulated", fix=suggest(target[1], CHIPS))
     chip = CHIPS[target[1]]
-    return _Parser(text, Module(chip, xnack=chip.is_cdna and "xnack-" not in target[2])).parse()
+    xnack, ecc = (chip.is_cdna and f"{feature}-" not in target[2] for feature in ("xnack", "sramecc"))
+    return _Parser(text, Module(chip, xnack, ecc)).parse()
 
 
 def _uncommented(line: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vyre_py.sim.amdgcn import floating, integer
+from vyre_py.sim.amdgcn import conversions, floating, integer
 from vyre_py.sim.amdgcn.integer import add_carrying, extract, shift_left, shift_right, subtract_borrowing
 from vyre_py.sim.amdgcn.operations import Operation, each, family
 from vyre_py.sim.arrays import Array, Mask
@@ -17,6 +17,8 @@ _LOGIC: dict[str, Callable[..., Array]] = {
     "xor": np.bitwise_xor,
     "andn2": lambda a, b: a & ~b,
     "orn2": lambda a, b: a | ~b,
+    "andn1": lambda a, b: ~a & b,
+    "orn1": lambda a, b: ~a | b,
     "nand": lambda a, b: ~(a & b),
     "nor": lambda a, b: ~(a | b),
     "xnor": lambda a, b: ~(a ^ b),
@@ -34,6 +36,10 @@ def _overflowing(function: Callable[..., Array]) -> Callable[..., tuple[Array, M
 
 def _saving_exec(function: Callable[..., Array]) -> Callable[..., tuple[Array, Array, Mask]]:
     return lambda source, old: (old, new := function(source, old), new != 0)
+
+
+def _writing_exec(function: Callable[..., Array]) -> Callable[..., tuple[Array, Array, Mask]]:
+    return lambda source, old: (new := function(source, old), new, new != 0)
 
 
 def _immediate(field: Array, kind: str) -> Array:
@@ -54,17 +60,25 @@ OPERATIONS: dict[str, Operation] = {
     ),
     **family("i32 scc = i32 i32", add_i32=_overflowing(np.add), sub_i32=_overflowing(np.subtract)),
     **family("i32 scc = i32", abs_i32=_nonzero(np.abs)),
+    **family("i32 scc = i32 i32", absdiff_i32=_nonzero(lambda a, b: np.abs(a - b))),
+    **family(
+        "u64 = u32 u32", bfm_b64=lambda width, offset: shift_left((1 << (width & 63).astype(np.uint64)) - 1, offset)
+    ),
     **family("i32 = i32 i32", mul_i32=np.multiply, mul_hi_i32=integer.multiply_high),
     **family("u32 = u32 u32", mul_hi_u32=integer.multiply_high, bfm_b32=integer.OPERATIONS["bfm_b32"].function),
     **family(
         "u32 = u32 u32",
         pack_ll_b32_b16=lambda a, b: a & 0xFFFF | b << 16,
         pack_lh_b32_b16=lambda a, b: a & 0xFFFF | b & 0xFFFF0000,
+        pack_hl_b32_b16=lambda a, b: a >> 16 | b << 16,
         pack_hh_b32_b16=lambda a, b: a >> 16 | b & 0xFFFF0000,
     ),
     **family("u64 = u64 u64", add_nc_u64=np.add, sub_nc_u64=np.subtract, mul_u64=np.multiply),
     **family("i32 = i32", sext_i32_i8=lambda a: a.astype(np.int8), sext_i32_i16=lambda a: a.astype(np.int16)),
-    **family("i32 = i32", movk_i32=lambda k: _immediate(k, "i32"), flbit_i32=integer.leading_signs),
+    **family("i32 = i32", movk_i32=lambda k: _immediate(k, "i32")),
+    **family("i32 = i32", flbit_i32=integer.leading_signs, cls_i32=integer.leading_signs),
+    **family("i32 = i64", flbit_i32_i64=integer.leading_signs, cls_i32_i64=integer.leading_signs),
+    **family("i32 = i32 old scc", cmovk_i32=lambda k, old, scc: np.where(scc, _immediate(k, "i32"), old)),
     **family("i32 scc = i32 old", addk_i32=lambda k, old: _overflowing(np.add)(old, _immediate(k, "i32"))),
     **family("i32 = i32 old", mulk_i32=lambda k, old: old * _immediate(k, "i32")),
 }
@@ -72,15 +86,21 @@ for _width in (32, 64):
     _bits, _unsigned, _signed = (f"{kind}{_width}" for kind in "bui")
     OPERATIONS |= each(_bits, "T = T", mov=np.asarray, brev=integer.reverse_bits)
     OPERATIONS |= each(_bits, "T = T T scc", cselect=lambda a, b, scc: np.where(scc, a, b))
+    OPERATIONS |= each(_bits, "T = T old scc", cmov=lambda a, old, scc: np.where(scc, a, old))
     OPERATIONS |= each(_bits, "T scc = T", **{"not": _nonzero(np.invert)})
     OPERATIONS |= each(_bits, "T scc = T T", **{name: _nonzero(it) for name, it in _LOGIC.items()})
     OPERATIONS |= each(
         _bits, "T exec scc = T exec", **{f"{name}_saveexec": _saving_exec(it) for name, it in _LOGIC.items()}
     )
+    OPERATIONS |= each(
+        _bits, "T exec scc = T exec", **{f"{name}_wrexec": _writing_exec(_LOGIC[name]) for name in ("andn1", "andn2")}
+    )
     OPERATIONS |= each(_bits, "T scc = T u32", lshl=_nonzero(shift_left), lshr=_nonzero(shift_right))
     OPERATIONS |= each(_signed, "T scc = T u32", ashr=_nonzero(shift_right), bfe=_nonzero(_field))
     OPERATIONS |= each(_unsigned, "T scc = T u32", bfe=_nonzero(_field))
     OPERATIONS |= each(_bits, "i32 scc = T", bcnt1_i32=_nonzero(np.bitwise_count))
+    OPERATIONS |= each(_bits, "i32 scc = T", bcnt0_i32=_nonzero(lambda a: np.bitwise_count(~a)))
+    OPERATIONS |= each(_bits, "i32 = T", ff0_i32=lambda a: integer.trailing_zeros(~a))
     OPERATIONS |= each(_bits, "i32 = T", ff1_i32=integer.trailing_zeros, ctz_i32=integer.trailing_zeros)
     OPERATIONS |= each(_bits, "i32 = T", flbit_i32=integer.leading_zeros)
     OPERATIONS |= each(_unsigned, "i32 = T", clz_i32=integer.leading_zeros)
@@ -108,13 +128,19 @@ for _kind in ("u32", "i32"):
         )
 
 # RDNA 4 has scalar copies of some vector instructions.
-_FLOAT = "add sub mul fmac fmaak fmamk min_num max_num floor ceil trunc rndne cvt_i32 cvt_u32"
-for _name in (*(f"{stem}_f32" for stem in _FLOAT.split()), "cvt_f32_i32", "cvt_f32_u32"):
-    OPERATIONS[_name] = floating.OPERATIONS[_name]
-OPERATIONS |= each("f32", "scc = T T", **{f"cmp_{name}": test for name, test in floating.COMPARISONS.items()})
+_ARITHMETIC = "add sub mul fmac fmaak fmamk min max min_num max_num minimum maximum floor ceil trunc rndne"
+for _kind in ("f16", "f32"):
+    OPERATIONS |= {f"{stem}_{_kind}": floating.OPERATIONS[f"{stem}_{_kind}"] for stem in _ARITHMETIC.split()}
+    OPERATIONS |= each(_kind, "scc = T T", **{f"cmp_{name}": test for name, test in floating.COMPARISONS.items()})
+for _name in ("i32_f32", "u32_f32", "f32_i32", "f32_u32", "f16_f32", "f32_f16", "pk_rtz_f16_f32"):
+    OPERATIONS[f"cvt_{_name}"] = conversions.OPERATIONS[f"cvt_{_name}"]
+OPERATIONS |= family(
+    "f32 = u32", cvt_hi_f32_f16=lambda a: OPERATIONS["cvt_f32_f16"].function((a >> 16).astype(np.uint16).view("f2"))
+)
 
 #: RDNA's spellings of parts of these names.
-_RENAMED = {"andn2": "and_not1", "orn2": "or_not1", "addc_": "add_co_ci_", "subb_": "sub_co_ci_", "addk_": "addk_co_"}
+_RENAMED = {"andn1": "and_not0", "andn2": "and_not1", "orn1": "or_not0", "orn2": "or_not1"}
+_RENAMED |= {"addc_": "add_co_ci_", "subb_": "sub_co_ci_", "addk_": "addk_co_"}
 _RENAMED |= {f"{op}_{kind}": f"{op}_co_{kind}" for op in ("add", "sub") for kind in ("u32", "i32")}
 OPERATIONS |= {
     new + name.removeprefix(old): operation

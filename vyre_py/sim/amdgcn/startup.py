@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import struct
 
 import numpy as np
 
+from vyre_py.sim.amdgcn import modes
 from vyre_py.sim.amdgcn.addresses import SCRATCH_DESCRIPTOR, scratch_wave_offset
-from vyre_py.sim.amdgcn.chips import EXEC, NONE, SCC, TTMP, VGPR
 from vyre_py.sim.amdgcn.decode import Kernel
 from vyre_py.sim.amdgcn.metadata import USER_SGPRS
+from vyre_py.sim.amdgcn.registers import COUNT, EXEC, SCC, TTMP, VGPR, members
 from vyre_py.sim.amdgcn.syntax import Entry
 from vyre_py.sim.amdgcn.waves import JUNK_BYTE, Context, Waves, to_words
 from vyre_py.sim.arrays import Array
-from vyre_py.sim.batch import Dim3
+from vyre_py.sim.batch import MAX_THREADS, Dim3
+from vyre_py.sim.memory import GlobalMemory
+
+#: How far apart the junk of two registers starts in one random sequence.
+_JUNK_STRIDE = 67
 
 
-def argument_segment(entry: Entry, params: bytes, grid: Dim3, block: Dim3, shared_bytes: int) -> bytes:
+def _argument_segment(entry: Entry, params: bytes, grid: Dim3, block: Dim3, shared_bytes: int) -> bytes:
     """Hidden arguments that point to services of the runtime, such as a heap, are null."""
     # The segment is aligned to 16 bytes, and compilers widen loads up to such a boundary.
     segment = bytearray([JUNK_BYTE]) * (-(-entry.argument_bytes // 16) * 16)
@@ -31,7 +38,7 @@ def argument_segment(entry: Entry, params: bytes, grid: Dim3, block: Dim3, share
     return bytes(segment)
 
 
-def dispatch_packet(entry: Entry, grid: Dim3, block: Dim3, lds_bytes: int, arguments: int) -> bytes:
+def _dispatch_packet(entry: Entry, grid: Dim3, block: Dim3, lds_bytes: int, arguments: int) -> bytes:
     """HSA's kernel dispatch packet, whose grid counts work-items."""
     extents = (count * size for count, size in zip(grid, block, strict=True))
     sizes = entry.settings["private_segment_fixed_size"], lds_bytes
@@ -42,11 +49,16 @@ def _dimensions(grid: Dim3, block: Dim3) -> int:
     return max((axis + 1 for axis in range(3) if grid[axis] * block[axis] > 1), default=1)
 
 
-def user_sgprs(entry: Entry, segment: bytes, arguments: int, packet: int) -> list[int]:
-    settings = entry.settings
+def user_sgprs(
+    entry: Entry, memory: GlobalMemory, params: bytes, grid: Dim3, block: Dim3, shared_bytes: int
+) -> list[int]:
+    """Also maps what they point to."""
+    settings, segment = entry.settings, _argument_segment(entry, params, grid, block, shared_bytes)
+    arguments = memory.map(np.frombuffer(segment, np.uint8), "the argument segment")
+    packet = _dispatch_packet(entry, grid, block, entry.static_shared_bytes + shared_bytes, arguments)
     values = {
         "private_segment_buffer": int.from_bytes(SCRATCH_DESCRIPTOR, "little"),
-        "dispatch_ptr": packet,
+        "dispatch_ptr": memory.map(np.frombuffer(packet, np.uint8), "the dispatch packet"),
         "kernarg_segment_ptr": arguments,
         "private_segment_size": settings["private_segment_fixed_size"],
     }
@@ -77,12 +89,20 @@ def start_waves(kernel: Kernel, context: Context, user: list[int]) -> Waves:
         given |= dict(enumerate(system, start=settings["user_sgpr_count"]))
     axes = range(settings["system_vgpr_workitem_id"] + 1)
     given[VGPR] = np.sum([batch.local_id(threads, axis) << 10 * axis for axis in axes], axis=0)
-    given |= dict(enumerate(to_words(np.isin(threads, batch.threads)).T[:, :, None], start=EXEC))
+    given |= dict(enumerate(to_words(threads % batch.stride < math.prod(batch.block)).T[:, :, None], start=EXEC))
 
-    random = np.random.default_rng(0)
-    registers = {
-        at: random.integers(1 << 32, size=(len(threads), chip.lanes if at >= VGPR else 1), dtype=np.uint32)
-        for at in sorted(NONE.union([SCC], *(step.named for step in kernel.steps.values())))
-    }
-    registers[SCC] &= 1
-    return Waves(context, threads, registers | {at: values.astype(np.uint32) for at, values in given.items()})
+    junk = _junk()
+    # The kernel never touches most of them.
+    registers = [junk[: len(threads), None]] * COUNT
+    for at in members(kernel.registers):
+        count = batch.size if at >= VGPR else len(threads)
+        registers[at] = junk[at * _JUNK_STRIDE :][:count].reshape(len(threads), -1)
+    registers[SCC] = registers[SCC] & 1 == 1
+    for at, values in given.items():
+        registers[at] = values.astype(np.uint32)
+    return Waves(context, threads, registers, modes.initial(settings, chip.generation))
+
+
+@functools.cache
+def _junk() -> Array:
+    return np.random.default_rng(0).integers(1 << 32, size=COUNT * _JUNK_STRIDE + MAX_THREADS, dtype=np.uint32)

@@ -4,41 +4,33 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from vyre_py.sim.amdgcn.chips import NONE, Registers
-from vyre_py.sim.amdgcn.syntax import Instruction
+from vyre_py.sim.amdgcn.registers import Registers
 from vyre_py.sim.amdgcn.waves import Waves
-from vyre_py.sim.arrays import Mask
+from vyre_py.sim.arrays import Array, Mask
 
 
-class Trait(enum.Enum):
+class Trait:
+    """The bits of `Step.traits`. They are plain integers because every step tests several."""
+
     # The unit that runs it. A WMMA runs on the VALU.
-    SALU = enum.auto()
-    VALU = enum.auto()
-    MFMA = enum.auto()
-    SMEM = enum.auto()
-    VMEM = enum.auto()
-    DS = enum.auto()
-    # What else it is.
-    TRANSCENDENTAL = enum.auto()
-    DPP = enum.auto()
-    PERMLANE = enum.auto()
-    READLANE = enum.auto()
-    DIV_FMAS = enum.auto()
-    PARTIAL_WRITE = enum.auto()
-    V_NOP = enum.auto()
-    WMMA = enum.auto()
-    F32_INPUTS = enum.auto()
-    BUFFER = enum.auto()
-    LDS_ACCESS = enum.auto()
-    # Where the wave goes next.
-    ARRIVES = enum.auto()
-    BARRIER = enum.auto()
-    END = enum.auto()
+    SALU, VALU, MFMA, SMEM, VMEM, DS = (1 << bit for bit in range(6))
+    # What kind of arithmetic it is.
+    TRANSCENDENTAL, DOT, DIV_FMAS, WMMA, F32_INPUTS, V_NOP = (1 << bit for bit in range(6, 12))
+    # How it moves values between lanes.
+    DPP, PERMLANE, READLANE, WRITELANE = (1 << bit for bit in range(12, 16))
+    # What it writes, and what it reads in a way of its own.
+    WRITES_SCALAR, WRITES_PART, SETREG, GETREG, READS_LATE = (1 << bit for bit in range(16, 21))
+    # What kind of access it is.
+    BUFFER, FLAT, SCRATCH, LDS_ACCESS, LOADS_TO_LDS = (1 << bit for bit in range(21, 26))
+    # Where the wave goes next. A step that LEAVES never goes on to the one after it.
+    ARRIVES, BARRIER, BRANCH, LEAVES = (1 << bit for bit in range(26, 30))
+    # Its result is worthless in a lane where a source is, or where the source that it selects is.
+    SPOILS, SELECTS = (1 << bit for bit in range(30, 32))
 
 
-class Counter(enum.Enum):
+class Counter(enum.StrEnum):
     """A hardware counter of unfinished work, by its name on the chips that have it."""
 
     VM = "vmcnt"
@@ -56,29 +48,29 @@ class Counter(enum.Enum):
 
 @dataclass(eq=False, slots=True)
 class Step:
-    instruction: Instruction
+    """Instructions with the same text share one, unless it depends on where they stand."""
+
     opcode: str
     run: Callable[[Waves], None] | None = None
-    traits: set[Trait] = field(default_factory=set)
+    traits: int = 0
     #: The EXEC mask that every vector instruction obeys does not count as read.
-    reads: Registers = NONE
-    writes: Registers = NONE
-    #: Every register that the text names, used or not.
-    named: Registers = NONE
-    #: The counter that it raises until it is done, and those that it waits on, with how much may stay unfinished.
-    counter: Counter | None = None
-    waits: dict[Counter, int] = field(default_factory=dict)
+    reads: Registers = 0
+    writes: Registers = 0
+    #: The counters that it raises until it is done, and those that it waits on, with how much may stay unfinished.
+    counters: tuple[Counter, ...] = ()
+    waits: tuple[tuple[Counter, int], ...] = ()
     wait_states: int = 1
-    #: Operands that hazards single out.
-    lane_select: Registers = NONE
-    late_data: Registers = NONE
-    factors: Registers = NONE
-    addend: Registers = NONE
+    #: Operands that checks single out: what a dot or matrix product multiplies and adds, and what a select picks from.
+    factors: Registers = 0
+    addend: Registers = 0
+    choices: tuple[Registers, Registers] = (0, 0)
+    selector: Callable[[Waves], Mask] | None = None
+    lane_select: Registers = 0
+    late_data: Registers = 0
+    shift_amount: Registers = 0
     passes: int = 0
-    #: The label that it branches to, and which waves do. None is all of them.
-    target: str | None = None
+    #: The label that it branches to, or whose address it takes.
+    label: str | None = None
+    #: Which waves take a conditional branch, and the address that each goes to in an indirect one.
     taken: Callable[[Waves], Mask] | None = None
-
-    @property
-    def line(self) -> int:
-        return self.instruction.line
+    destination: Callable[[Waves], Array] | None = None

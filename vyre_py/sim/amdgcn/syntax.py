@@ -10,6 +10,7 @@ from vyre_py.errors import AssemblyError
 from vyre_py.sim.amdgcn.chips import Chip
 
 INTEGER = re.compile(r"-?(0|[1-9]\d*|0x[\da-fA-F]+)")
+UNKNOWN = "the instruction is not known"
 
 
 class Refusal(Exception):
@@ -89,6 +90,8 @@ class Module:
     chip: Chip
     #: Whether a memory instruction may be replayed after a page fault.
     xnack: bool
+    #: Whether the vector registers may be under ECC.
+    ecc: bool
     #: None stands where data breaks the run of instructions.
     code: list[Instruction | None] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
@@ -96,6 +99,8 @@ class Module:
     alignments: list[int] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+    #: The address of each position in `code`, worked out when it is first needed.
+    addresses: list[int] = field(default_factory=list, repr=False)
 
     @property
     def target(self) -> str:

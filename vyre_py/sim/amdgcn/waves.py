@@ -1,4 +1,4 @@
-"""The registers of some waves that stand at one instruction.
+"""The registers of a batch's waves, some of which are running.
 
 A register is an array of uint32 with a row for each wave: one column for an SGPR, and one for each lane for a VGPR, so
 the two mix by broadcasting. These arrays are replaced and never changed, so registers may share them.
@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vyre_py.sim.amdgcn.chips import EXEC, VGPR
+from vyre_py.sim.amdgcn.registers import EXEC, Registers
+from vyre_py.sim.amdgcn.symbols import Symbols
+from vyre_py.sim.amdgcn.syntax import Entry, Module
 from vyre_py.sim.arrays import Array, Mask, Threads
 from vyre_py.sim.batch import Batch
 from vyre_py.sim.counters import Counters
@@ -18,7 +20,7 @@ from vyre_py.sim.local import LocalMemory
 from vyre_py.sim.memory import GlobalMemory
 from vyre_py.sim.shared import SharedMemory
 
-#: What unwritten bytes of LDS and scratch read as.
+#: What bytes that were never written read as.
 JUNK_BYTE = 0xDB
 
 
@@ -26,6 +28,9 @@ JUNK_BYTE = 0xDB
 class Context:
     """What the waves of one batch share."""
 
+    module: Module
+    entry: Entry
+    symbols: Symbols
     batch: Batch
     memory: GlobalMemory
     lds: SharedMemory
@@ -40,51 +45,90 @@ def to_words(flags: Mask) -> Array:
 
 
 class Waves:
-    def __init__(self, context: Context, threads: Array, registers: dict[int, Array]) -> None:
+    """Every wave computes each step, but only those that are running keep the result or touch memory."""
+
+    def __init__(self, context: Context, threads: Array, registers: list[Array], mode: int) -> None:
         self.context = context
         #: The number within the batch of each lane of each wave.
         self.threads = threads
+        self.shape = threads.shape
         self.registers = registers
+        #: A column of flags, or None for all waves. Those that run together have the same MODE register.
+        self.running: Mask | None = None
+        self.mode = mode
+        #: For the vector registers in `spoilt`, the lanes whose value comes from memory that was never written.
+        self.unwritten: dict[int, Mask] = {}
+        self.spoilt: Registers = 0
         self._active: Mask | None = None
+        self._active_count = 0
 
-    def __len__(self) -> int:
-        return len(self.threads)
+    def resume(self, running: Mask | None, mode: int) -> None:
+        if running is not self.running:
+            self.running, self._active = running, None
+        self.mode = mode
 
     @property
     def active(self) -> Mask:
+        """The lanes that EXEC enables in the running waves."""
         if self._active is None:
-            self._active = self.flags(EXEC)
+            enabled = self.flags(EXEC)
+            self._active = enabled if self.running is None else enabled & self.running
+            self._active_count = int(np.count_nonzero(self._active))
         return self._active
 
     @property
+    def is_idle(self) -> bool:
+        return self.active is not None and self._active_count == 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.active.size == self._active_count
+
+    @property
     def active_threads(self) -> Threads:
-        return np.asarray(self.threads[self.active])
+        return self.of_active(self.threads)
+
+    @property
+    def first_thread(self) -> int:
+        return int(self.of_running(self.threads)[0, 0])
+
+    def of_active(self, values: Array) -> Array:
+        """One value for each active lane."""
+        if values.shape != self.shape:
+            spread = np.empty(self.shape, values.dtype)
+            spread[:] = values
+            values = spread
+        return values.ravel() if self.is_full else np.asarray(values[self._active])
+
+    def of_running(self, values: Array) -> Array:
+        """One row for each running wave."""
+        if len(values) != self.shape[0]:
+            values = values.repeat(self.shape[0], axis=0)
+        return values if self.running is None else np.asarray(values[self.running[:, 0]])
 
     def flags(self, register: int) -> Mask:
         """The lane mask that starts at a scalar register."""
-        words = np.concatenate([self.registers[register + at] for at in range(self.threads.shape[1] // 32)], axis=1)
-        return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+        if self.shape[1] == 32:
+            words = np.ascontiguousarray(self.registers[register])
+        else:
+            words = np.concatenate(self.registers[register : register + 2], axis=1)
+        return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
 
-    def spread(self, values: Array) -> Array:
-        """A value for every lane."""
-        return values if values.shape == self.threads.shape else np.broadcast_to(values, self.threads.shape)
+    def write_vector(self, register: int, values: Array, lanes: Mask | None = None) -> None:
+        """The register changes only in `lanes`, which default to the active ones."""
+        if lanes is None:
+            lanes = self.active if self._active is None else self._active
+            if self._active_count == values.size == lanes.size:
+                self.registers[register] = values
+                return
+        self.registers[register] = np.where(lanes, values, self.registers[register])
 
-    def write(self, register: int, values: Array, lanes: Mask | None = None) -> None:
-        """A vector register changes only in `lanes`, which default to the active ones."""
-        if register >= VGPR:
-            lanes = self.active if lanes is None else lanes
-            self.registers[register] = np.where(lanes, values, self.registers[register])
-            return
-        self.registers[register] = values if len(values) == len(self) else values.repeat(len(self), axis=0)
-        if register in (EXEC, EXEC + 1):
+    def write_whole(self, register: int, values: Array) -> None:
+        """Write a scalar register, or every lane of a vector one, whatever EXEC holds."""
+        if self.running is not None:
+            values = np.where(self.running, values, self.registers[register])
+        elif len(values) != self.shape[0]:
+            values = values.repeat(self.shape[0], axis=0)
+        self.registers[register] = values
+        if register & ~1 == EXEC:
             self._active = None
-
-    def only(self, chosen: Mask) -> Waves:
-        registers = {number: values[chosen] for number, values in self.registers.items()}
-        return Waves(self.context, self.threads[chosen], registers)
-
-    def joined(self, other: Waves) -> Waves:
-        threads = np.concatenate((self.threads, other.threads))
-        order = threads[:, 0].argsort()
-        registers = {at: np.concatenate((mine, other.registers[at]))[order] for at, mine in self.registers.items()}
-        return Waves(self.context, threads[order], registers)

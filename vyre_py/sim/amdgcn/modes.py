@@ -1,0 +1,36 @@
+"""The MODE register, and what it does to subnormal floats."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vyre_py.sim.arrays import UNSIGNED, Array
+
+DENORMAL_SHIFT = 4
+DX10_CLAMP, IEEE = 1 << 8, 1 << 9
+#: By the size of a float, the bit that lets subnormal sources in, and the one that lets subnormal results out.
+KEEPS_INPUTS = {4: 1 << 4, 2: 1 << 6, 8: 1 << 6}
+KEEPS_OUTPUTS = {size: bit << 1 for size, bit in KEEPS_INPUTS.items()}
+#: The bits that a kernel may change. The others must stay as they start.
+CHANGEABLE = 0xF << DENORMAL_SHIFT | IEEE
+
+_FIELDS = {
+    size: (np.array(exponent, UNSIGNED[size]), np.array(1 << 8 * size - 1, UNSIGNED[size]))
+    for size, exponent in ((2, 0x1F << 10), (4, 0xFF << 23), (8, 0x7FF << 52))
+}
+
+
+def initial(settings: dict[str, int], generation: int) -> int:
+    denormals = settings["float_denorm_mode_32"] | settings["float_denorm_mode_16_64"] << 2
+    return denormals << DENORMAL_SHIFT | (0 if generation == 12 else DX10_CLAMP | IEEE * settings["ieee_mode"])
+
+
+def flush_bits(bits: Array) -> Array:
+    """Subnormals become zeros of the same sign."""
+    exponent, sign = _FIELDS[bits.itemsize]
+    exponents = bits & exponent
+    return bits if np.count_nonzero(exponents) == bits.size else np.where(exponents, bits, bits & sign)
+
+
+def flush(values: Array) -> Array:
+    return flush_bits(values.view(UNSIGNED[values.itemsize])).view(values.dtype)

@@ -1,0 +1,90 @@
+"""Moves rows of bytes to and from global memory, scratch and LDS, for some of the active lanes.
+
+Under HSA the hardware takes any alignment, but for an atomic. LDS is held to natural alignment all the same: it is
+slow without, and other drivers drop the low bits of the address.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from vyre_py.sim import counters
+from vyre_py.sim.amdgcn.updates import Atomic
+from vyre_py.sim.amdgcn.waves import Waves
+from vyre_py.sim.arrays import ITEMS, Array, Mask, Poison, Threads
+from vyre_py.sim.faults import Fault, check_alignment, check_bounds
+
+
+class Space(enum.Enum):
+    GLOBAL = enum.auto()
+    SCRATCH = enum.auto()
+    LDS = enum.auto()
+
+
+class Place(NamedTuple):
+    """Where some of the active lanes go, for some of the bytes of their access."""
+
+    space: Space
+    addresses: Array
+    lanes: Mask | slice = slice(None)
+    part: slice = slice(None)
+
+
+def _items(waves: Waves, place: Place, size: int, verb: str) -> tuple[Threads, Array, int]:
+    """The access as the widest items that are all aligned: the thread and address of each, and their size."""
+    context, threads, addresses = waves.context, waves.active_threads[place.lanes], place.addresses
+    unit = size & -size
+    if place.space is Space.LDS:
+        check_bounds(threads, addresses, size, context.lds_bytes, verb, "LDS")
+        check_alignment(threads, addresses, 1 << (size - 1).bit_length(), verb, "LDS")
+        context.counters.bank_conflicts += counters.bank_conflicts(threads, addresses, unit)
+        # A wave's accesses happen in order, so only different waves can race.
+        threads = threads & -waves.shape[1]
+    elif verb != "atomic":
+        unit |= int(np.bitwise_or.reduce(addresses))
+        unit &= -unit
+    if unit < size:
+        threads = threads.repeat(size // unit)
+        addresses = (addresses[:, None] + np.arange(0, size, unit, dtype=np.uint64)).ravel()
+    if place.space is Space.GLOBAL:
+        sectors = counters.sectors(threads, addresses, waves.shape[1])
+        if verb == "load":
+            context.counters.global_load_sectors += sectors
+        else:
+            context.counters.global_store_sectors += sectors
+    return threads, addresses, unit
+
+
+def _rows(items: Array, missing: Poison, size: int) -> tuple[Array, Poison]:
+    rows = items.view(np.uint8).reshape(-1, size)
+    return rows, None if missing is None else missing.repeat(rows.size // missing.size).reshape(rows.shape)
+
+
+def load(waves: Waves, place: Place, size: int) -> tuple[Array, Poison]:
+    """Also gives the flags of the bytes that were never written."""
+    context, access = waves.context, _items(waves, place, size, "load")
+    if place.space is Space.GLOBAL:
+        return _rows(context.memory.load(*access), None, size)
+    return _rows(*(context.lds if place.space is Space.LDS else context.scratch).load(*access), size)
+
+
+def store(waves: Waves, place: Place, rows: Array) -> None:
+    context, (threads, addresses, unit) = waves.context, _items(waves, place, rows.shape[1], "store")
+    items = np.ascontiguousarray(rows).view(ITEMS[unit]).ravel()
+    if place.space is Space.GLOBAL:
+        context.memory.store(threads, addresses, items)
+    else:
+        (context.lds if place.space is Space.LDS else context.scratch).store(threads, addresses, items)
+
+
+def update(waves: Waves, place: Place, atomic: Atomic, operands: list[Array]) -> tuple[Array, Poison]:
+    context, (threads, addresses, size) = waves.context, _items(waves, place, atomic.size, "atomic")
+    if place.space is Space.SCRATCH:
+        raise Fault("out-of-bounds", "an atomic reaches scratch, which has none", threads[0])
+    chosen = atomic.choose(context.module.chip, waves.mode, place.space is Space.LDS)
+    if place.space is Space.GLOBAL:
+        return _rows(context.memory.atomic(threads, addresses, chosen, operands), None, size)
+    return _rows(*context.lds.atomic(threads, addresses, chosen, operands), size)
