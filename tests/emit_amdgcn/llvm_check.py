@@ -1,0 +1,197 @@
+"""Asks LLVM's own wait and hazard passes what they would add to finished assembly.
+
+The reference material has a script that lifts assembly to LLVM's machine IR. This module teaches it the rest of what
+our emitter writes, and runs many kernels through one process. LLVM does not see fences, nor waits before a barrier.
+"""
+
+import functools
+import hashlib
+import importlib.util
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from typing import NamedTuple
+
+import pytest
+
+from tests.shared_data import ROOT, SHARED
+
+_SCRIPT = SHARED / "tools" / "llvm_hazard_check.py"
+needs_llvm = pytest.mark.skipif(
+    not (_SCRIPT.is_file() and shutil.which("llc-22") and shutil.which("llvm-mc-22")),
+    reason="this needs llvm-22, and the lifting script of the reference material; point VYRE_SHARED at it",
+)
+
+#: From the assembler's name for an opcode to the code generator's, before the script's own rules.
+_RENAMES = [
+    (r"^(V_\w+?)\1", r"\1"),  # a 16-bit opcode has its name twice
+    ("^V_CLZ_I32_U32", "V_FFBH_U32"),
+    ("^V_CTZ_I32_B32", "V_FFBL_B32"),
+    ("^V_CLS_I32", "V_FFBH_I32"),
+    ("^(V_(READ|WRITE)LANE_B32)_e64", r"\1"),
+    (r"^(V_WMMA\w+)_twoaddr", r"\1_threeaddr"),  # the encoding is the same, and C need not be the result
+]
+_LLC_OPTIONS = (
+    "-mtriple=amdgcn-amd-amdhsa",
+    "-O0",  # above it, SIInsertWaitcnts adds a message that frees the VGPRs early, which "can be useful"
+    "--disable-symbolication",  # the script learns from llc's refusals, and their stack traces are slow
+)
+_BATCH_INSTRUCTIONS = 40_000
+_SEPARATOR = "s_endpgm 1"
+_NOT_CODE = re.compile(r"(?s:\.amdgpu_metadata.*?\.end_amdgpu_metadata)|(?:;|//).*|^\s*\.[\w.]+(?![\w.$:]).*", re.M)
+_RELOCATION = re.compile(r"[\w.$]+@\w+@(?:lo|hi)(?:\s*\+\s*\d+)?")
+_CHIP_SUFFIX = re.compile(r"_(?:vi|gfx[0-9a]+)$")
+_OPCODE = re.compile(r"(?:.* = )?(?:no\w+ )*([A-Z]\w+)")
+_PADDING = ("S_WAIT", "S_NOP", "V_NOP")
+
+
+class Finding(NamedTuple):
+    #: The instruction's position in the kernel, and its text.
+    index: int
+    before: str
+    #: In LLVM's machine IR.
+    wanted: tuple[str, ...]
+
+
+class _Kernel(NamedTuple):
+    blocks: str
+    assembly: list[str]
+
+
+def check(target, text):
+    """What LLVM would add to, or tighten in, a text of one kernel."""
+    return check_all(target, [text])[0]
+
+
+def check_all(target, texts):
+    """The findings of each text."""
+    codes = [_code_of(text) for text in texts]
+    found = {}
+    for batch in _batches(dict.fromkeys(codes)):
+        kernels = _lift(target, batch)
+        for code, kernel, result in zip(batch, kernels, _run_passes(target, kernels), strict=True):
+            found[code] = _additions(kernel, result)
+    return [found[code] for code in codes]
+
+
+def _code_of(text):
+    """Only the labels and the instructions. An address that the linker fills in is a literal like any other."""
+    lines = _RELOCATION.sub("0x12345678", _NOT_CODE.sub("", text)).splitlines()
+    return "\n".join(filter(None, map(str.strip, lines)))
+
+
+def _batches(codes):
+    size = 0
+
+    def number(code):
+        nonlocal size
+        size += code.count("\n")
+        return size // _BATCH_INSTRUCTIONS
+
+    return [list(batch) for _, batch in itertools.groupby(codes, number)]
+
+
+@functools.cache
+def _script():
+    spec = importlib.util.spec_from_file_location("llvm_hazard_check", _SCRIPT)
+    script = importlib.util.module_from_spec(spec)
+    exec(compile(_SCRIPT.read_text(), _SCRIPT, "exec"), vars(script))  # an import would leave bytecode beside it
+    script.RENAME[:0] = _RENAMES
+    script.OPS, script.CACHE = {}, os.devnull
+    script.llc = lambda target, body, passes: _llc(target, [body], passes)
+    script.resolve = _remembering(script.resolve)
+    return script
+
+
+def _remembering(resolve):
+    """Learning an opcode takes several runs of llc. The answer holds for all of CDNA or all of RDNA, and is saved."""
+    version = subprocess.run(["llc-22", "--version"], capture_output=True, text=True, check=True).stdout
+    digest = hashlib.sha256(repr((version, _RENAMES, _SCRIPT.read_text())).encode()).hexdigest()[:16]
+    saved = ROOT / ".pytest_cache" / f"llvm_opcodes_{digest}.jsonl"
+    saved.parent.mkdir(exist_ok=True)
+    known = dict(map(json.loads, saved.read_text().splitlines())) if saved.exists() else {}
+
+    def remembered(target, real, operands):
+        key = f"{'cdna' if target.startswith('gfx9') else 'rdna'} {_CHIP_SUFFIX.sub('', real)}"
+        if key not in known:
+            known[key] = resolve(target, real, operands)
+            with saved.open("a") as file:
+                file.write(f"{json.dumps([key, known[key]])}\n")
+        return known[key]
+
+    return remembered
+
+
+def _lift(target, codes):
+    joined = "".join(f"{_with_own_labels(code, f'k{number}')}\n{_SEPARATOR}\n" for number, code in enumerate(codes))
+    body, assembly = _script().lift(target, joined)
+    kernels, instructions = [], iter(assembly)
+    for blocks in body.split("    S_ENDPGM 1\n")[:-1]:
+        kernels.append(_Kernel(blocks, list(itertools.takewhile(_SEPARATOR.__ne__, instructions))))
+    return kernels
+
+
+def _with_own_labels(code, prefix):
+    code = re.sub(r"^([\w.$]+):", rf"{prefix}\1:", code, flags=re.M)
+    return re.sub(r"^(s_c?branch\w*\s+)", rf"\1{prefix}", code, flags=re.M)
+
+
+def _without_preheaders(blocks):
+    """Gives every branch target one more predecessor, which nothing reaches.
+
+    Where a loop has a preheader, SIInsertWaitcnts::shouldFlushVmCnt may wait there for all loads, "if it is better".
+    That is for speed alone, and would hide a wait that is missing in the loop.
+    """
+    unused = 1 + max(map(int, re.findall(r"bb\.(\d+):", blocks)))
+    targets = dict.fromkeys(re.findall(r"%bb\.\d+", blocks))
+    decoys = "".join(f"  bb.{unused + n}:\n    S_BRANCH {target}\n" for n, target in enumerate(targets))
+    return f"{blocks}    S_ENDPGM 1\n{decoys}"
+
+
+def _llc(target, bodies, passes):
+    declarations = "".join(f"  define amdgpu_kernel void @k{n}() {{ ret void }}\n" for n in range(len(bodies)))
+    functions = "".join(
+        f"---\nname: k{n}\nmachineFunctionInfo:\n  isEntryFunction: true\nbody: |\n{body}\n...\n"
+        for n, body in enumerate(bodies)
+    )
+    command = ["llc-22", *_LLC_OPTIONS, f"-mcpu={target}", f"-run-pass={passes}", "-x", "mir", "-o", "-"]
+    return subprocess.run(command, input=f"--- |\n{declarations}...\n{functions}", text=True, capture_output=True)
+
+
+def _run_passes(target, kernels):
+    done = _llc(target, [_without_preheaders(kernel.blocks) for kernel in kernels], _script().PASSES)
+    if done.returncode:
+        raise ValueError(f"llc refuses the code: {done.stderr[max(0, done.stderr.find('*** Bad')) :][:1500]}")
+    return [body.partition("    S_ENDPGM 1\n")[0] for body in done.stdout.split("\nbody:")[1:]]
+
+
+def _instructions(blocks):
+    """Each instruction but the padding, as its position, its opcode, its text and the padding before it."""
+    padding = []
+    for index, line in enumerate(re.findall(r"^    (?!successors:|liveins:)(\S.*)", blocks, re.M)):
+        opcode = _OPCODE.match(line)[1]
+        if opcode.startswith(_PADDING):
+            padding.append(line)
+        else:
+            yield index, opcode, line, padding
+            padding = []
+
+
+def _additions(kernel, result):
+    findings, theirs = [], _instructions(result)
+    for index, opcode, _, padding in _instructions(kernel.blocks):
+        wanted = []
+        for _, their_opcode, line, their_padding in theirs:
+            wanted += their_padding
+            if their_opcode == opcode:
+                break
+            wanted.append(line)
+        else:
+            raise ValueError(f"LLVM's output lacks `{kernel.assembly[index]}`")
+        if wanted != padding and (added := Counter(wanted) - Counter(padding)):
+            findings.append(Finding(index, kernel.assembly[index], tuple(added.elements())))
+    return findings
