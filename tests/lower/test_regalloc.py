@@ -4,12 +4,13 @@ import random
 import pytest
 
 import vyre_py as vy
-from vyre_py.lower.regalloc import Block, Edge, Instruction, Move, Placed, RegisterClass, Tuple, VReg, allocate
+from vyre_py.lower.regalloc import Block, Edge, Instruction, Limit, Move, Placed, RegisterClass, Tuple, VReg, allocate
 from vyre_py.lower.regalloc.checker import check
 from vyre_py.lower.regalloc.machine import regs_of
 from vyre_py.lower.regalloc.moves import sequence
 
 LANE, WAVE = RegisterClass("v"), RegisterClass("s")
+LANE_SLOT, WAVE_SLOT = RegisterClass("slot"), RegisterClass("scalar_slot")
 
 
 def test_every_parallel_copy_of_five_registers():
@@ -77,12 +78,12 @@ class RandomCode:
             starts.append(self.start())
             inside = self.body(visible, depth)
             ends.append((self.blocks[-1], [self.pick(inside, reg.regclass) for reg in results]))
-        join, only = self.start(results), frozenset([LANE]) if is_divergent else None
+        join, only = self.start(results), frozenset([LANE, LANE_SLOT]) if is_divergent else None
         head.edges += [Edge(starts[0]), Edge(starts[1], classes=only)]
         ends[0][0].edges.append(Edge(join, ends[0][1], only))
         ends[1][0].edges.append(Edge(join, ends[1][1]))
         if is_divergent:
-            ends[0][0].edges.append(Edge(starts[1], classes=frozenset([WAVE])))
+            ends[0][0].edges.append(Edge(starts[1], classes=frozenset([WAVE, WAVE_SLOT])))
         visible += results
 
     def loop(self, visible, depth):
@@ -162,9 +163,48 @@ def test_the_checker_notices_any_lost_move_or_changed_register():
             check(allocation)
 
 
-def test_running_out_of_registers_is_an_error():
-    few = RegisterClass("few", limit=3)
-    regs = [VReg(few) for _ in range(4)]
-    assert straight(Instruction(regs[:3], []), Instruction([], regs[:3])).counts == {few: 3}
-    with pytest.raises(vy.EmitError, match="more than the 3 few registers"):
-        straight(Instruction(regs, []), Instruction([], regs))
+def transfer(destination, source):
+    return Instruction([destination], [source])
+
+
+def test_an_instruction_that_cannot_fit_is_an_error():
+    regs, limits = [VReg(LANE) for _ in range(4)], {LANE: Limit(3, LANE_SLOT, transfer)}
+    assert allocate([Block(body=[Instruction(regs[:3], []), Instruction([], regs[:3])])], limits).counts == {LANE: 3}
+    with pytest.raises(vy.EmitError, match="more than the 3 v registers"):
+        allocate([Block(body=[Instruction(regs, []), Instruction([], regs)])], limits)
+
+
+def reads_along_a_path(blocks, regclass, seed):
+    """Follows one path, and lists which instruction's result each operand of the class holds."""
+    choices, held, reads, index = random.Random(seed), {}, [], 0
+    while len(reads) < 500:
+        block = blocks[index]
+        for instruction in filter(None, (*block.body, block.branch)):
+            uses, defs = (
+                [reg for each in side for reg in regs_of(each)] for side in (instruction.uses, instruction.defs)
+            )
+            if any(reg.regclass in (LANE_SLOT, WAVE_SLOT) for reg in uses + defs):
+                held[defs[0]] = held.get(uses[0])
+            else:
+                reads += [held[reg] for reg in uses if reg.regclass is regclass]
+                held.update((reg, (reg, len(reads))) for reg in defs)
+        if not (edges := [edge for edge in block.edges if edge.carries(regclass)]):
+            break
+        edge = choices.choice(edges)
+        index = edge.target
+        held.update({param: held.get(arg) for param, arg in zip(blocks[index].params, edge.args, strict=True)})
+    return reads
+
+
+def test_spilled_code_fits_and_reads_the_same_values():
+    limits = {LANE: Limit(26, LANE_SLOT, transfer), WAVE: Limit(26, WAVE_SLOT, transfer)}
+    spilling = 0
+    for seed in range(60):
+        blocks = RandomCode(seed).blocks
+        allocation = allocate(blocks, limits)
+        check(allocation)
+        spilling += LANE_SLOT in allocation.counts
+        for regclass in limits:
+            assert allocation.counts[regclass] <= 26
+            assert reads_along_a_path(allocation.blocks, regclass, seed) == reads_along_a_path(blocks, regclass, seed)
+    assert spilling > 10

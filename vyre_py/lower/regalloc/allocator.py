@@ -4,24 +4,51 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Generic
 
-from .assignment import RegisterFile
+from ...errors import EmitError
+from .assignment import Exhausted, RegisterFile
 from .liveness import COPIED_IN, COPIED_OUT, SLOT, WRITTEN, analyze
 from .machine import Allocation, Block, I, Move, Operand, Placed, RegisterClass, Tuple, VReg
 from .moves import sequence
+from .spilling import Transfer, spill
 from .webs import Place, Web, try_merge
 
 
-def allocate(blocks: Sequence[Block[I]]) -> Allocation[I]:
-    return _Allocator(blocks).run()
+@dataclass(frozen=True, slots=True)
+class Limit(Generic[I]):
+    """How many registers a class has, and where its values go when they do not fit."""
+
+    registers: int
+    slots: RegisterClass
+    transfer: Transfer[I]
+
+
+def allocate(blocks: Sequence[Block[I]], limits: Mapping[RegisterClass, Limit[I]] | None = None) -> Allocation[I]:
+    """Tuples and copies can need more registers than there are live values, so each failure spills a little more."""
+    limits = limits or {}
+    rooms: dict[RegisterClass, int] = {}
+    while True:
+        spilled = blocks
+        for regclass, room in rooms.items():
+            spilled = spill(spilled, regclass, room, limits[regclass].slots, limits[regclass].transfer)
+        try:
+            return _Allocator(spilled, {regclass: limit.registers for regclass, limit in limits.items()}).run()
+        except Exhausted as failure:
+            regclass, registers = failure.regclass, limits[failure.regclass].registers
+        if rooms.get(regclass) == 0:
+            problem = f"an instruction needs more than the {registers} {regclass.name} registers that it may have"
+            raise EmitError.InvalidDescriptor(problem, fix="allow more registers, or use a smaller workgroup")
+        slack = registers - rooms.get(regclass, registers)
+        rooms[regclass] = max(registers - 2 * slack - 2, 0)
 
 
 class _Allocator(Generic[I]):
-    def __init__(self, blocks: Sequence[Block[I]]) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: Sequence[Block[I]], limits: dict[RegisterClass, int]) -> None:
+        self.blocks, self.limits = blocks, limits
         liveness = analyze(blocks)
         self.starts = liveness.starts
         self.webs: list[Web] = []
@@ -51,7 +78,7 @@ class _Allocator(Generic[I]):
             if not web.parent:
                 roots[web.regclass].append(web)
         for regclass, webs in roots.items():
-            self.files[regclass] = RegisterFile(regclass)
+            self.files[regclass] = RegisterFile(regclass, self.limits.get(regclass))
             self.files[regclass].assign(webs)
         code = [self._write(index) for index in range(len(self.blocks))]
         arrivals = [[web.register() for web in webs] for webs in self.arrivals]
@@ -94,7 +121,7 @@ class _Allocator(Generic[I]):
                 is_tied = result.tied is not None
                 web = self.stand_ins[point, False, result.tied or 0] if is_tied else self._web_for(result)
                 self.stand_ins[point, True, position] = web
-                since = point + (COPIED_IN if result.is_early and not is_tied else WRITTEN)
+                since = point + (COPIED_IN if result.is_early else WRITTEN)
                 for column, reg in enumerate(result.regs):
                     self._copy_out((web, column), reg, point, since)
 

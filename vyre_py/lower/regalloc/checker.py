@@ -22,8 +22,7 @@ def check(allocation: Allocation[Any]) -> None:
         _require(not block.branch or code[-1] is placed[-1], "a move follows a branch")
         for item in placed:
             _check_demands(item, allocation.counts)
-    for regclass, count in allocation.counts.items():
-        _require(count <= (regclass.limit or count), f"too many {regclass.name} registers")
+    for regclass in allocation.counts:
         _check_values(allocation, regclass)
 
 
@@ -42,9 +41,10 @@ def _check_demands(placed: Placed[Any], counts: dict[RegisterClass, int]) -> Non
             _require(first % operand.align == 0, "a tuple is misaligned")
             _require(operand.fixed in (None, first), "a fixed operand is elsewhere")
             _require(operand.tied is None or uses[operand.tied] == first, "tied operands are apart")
-            if operand.is_early and operand.tied is None:
+            if operand.is_early:
                 clobbered = {(reg.regclass, cell) for reg, cell in _cells([operand], [first])}
-                _require(clobbered.isdisjoint((reg.regclass, cell) for reg, cell in read), "an early def hits a use")
+                hits = sum((reg.regclass, cell) in clobbered for reg, cell in read)
+                _require(hits == (0 if operand.tied is None else len(clobbered)), "an early def hits a use")
 
 
 def _check_values(allocation: Allocation[Any], regclass: RegisterClass) -> None:

@@ -10,8 +10,6 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 @dataclass(frozen=True, eq=False, slots=True)
 class RegisterClass:
     name: str
-    #: How many registers there are, if they can run out.
-    limit: int | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +30,7 @@ class Tuple:
     fixed: int | None = None
     #: For a def: it takes the registers of the use at this position, which is a `Tuple` of the same size.
     tied: int | None = None
-    #: For a def: it is written before the uses are read, so it shares no register with them.
+    #: For a def: it is written before the uses are read, so it shares no register with any but a tied one.
     is_early: bool = False
 
 

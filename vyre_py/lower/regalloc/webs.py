@@ -42,7 +42,7 @@ class Column(list[Span]):
 class Web:
     """A node of a union-find forest. Only a root's columns and demands are current."""
 
-    __slots__ = ("align", "base", "columns", "fixed", "offset", "parent", "phase", "regclass", "size")
+    __slots__ = ("align", "base", "columns", "fixed", "offset", "parent", "phase", "regclass", "size", "wish")
 
     def __init__(self, regclass: RegisterClass, width: int = 1, align: int = 1, fixed: int | None = None) -> None:
         self.regclass = regclass
@@ -54,6 +54,8 @@ class Web:
         self.size = width
         #: Column 0's register, once assigned.
         self.base = -1
+        #: A base that would save a copy to or from a fixed register.
+        self.wish: int | None = None
 
     def root(self) -> tuple[Web, int]:
         """The web that this one is part of, and which of its columns is this one's first."""
@@ -66,8 +68,7 @@ class Web:
         root, offset = self.root()
         return root.base + offset + column
 
-    def allows(self, base: int) -> bool:
-        limit = self.regclass.limit
+    def allows(self, base: int, limit: int | None) -> bool:
         is_inside = base + min(self.columns) >= 0 and (limit is None or base + max(self.columns) < limit)
         return is_inside and base % self.align == self.phase and self.fixed in (None, base)
 
@@ -88,6 +89,10 @@ def try_merge(one: Place, other: Place) -> None:
     if big.size < small.size:
         big, small, shift = small, big, -shift
     # A fixed register is wanted for a moment only; tying a long life to it could block another such demand.
+    if big.fixed is not None:
+        small.wish = big.fixed + shift
+    if small.fixed is not None:
+        big.wish = small.fixed - shift
     if big.fixed is not None or small.fixed is not None:
         return
     if (big.phase + shift - small.phase) % min(big.align, small.align):
@@ -102,5 +107,7 @@ def try_merge(one: Place, other: Place) -> None:
         big.columns.setdefault(offset + shift, Column()).add(column)
     if small.align > big.align:
         big.align, big.phase = small.align, (small.phase - shift) % small.align
+    if big.wish is None and small.wish is not None:
+        big.wish = small.wish - shift
     big.size += small.size
     small.parent, small.offset = big, shift
