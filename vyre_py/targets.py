@@ -25,16 +25,16 @@ class Isa(Enum):
 class Feature(Enum):
     """Something that not every chip has. The value is its name in messages."""
 
-    # These three say that M16N8K16 compiles with such elements.
+    # These four say that an op compiles: M16N8K16 with each type of element, and LoadMatrix.
     MMA_F16 = "f16 MMA"
     MMA_BF16 = "bf16 MMA"
     MMA_TF32 = "tf32 MMA"
+    MATRIX_LOAD = "ldmatrix"
     MMA_FULL_DEPTH = "m16n8k16 in one instruction"
     MFMA = "MFMA"
     MFMA_DOUBLE_DEPTH = "MFMA of double depth"
     WMMA_RDNA3 = "RDNA3 WMMA"
     WMMA_RDNA4 = "RDNA4 WMMA"
-    MATRIX_LOAD = "ldmatrix"
     ASYNC_COPY = "cp.async"
     SUBGROUP_REDUCE = "redux"
     PAIR_CONVERT = "f16x2 and bf16x2 conversion"
@@ -78,7 +78,8 @@ def _amd(name: str, wave: int, shared_kib: int, *features: Feature) -> Target:
     # The instructions are good to 1 ulp. Reaching subnormal results by squaring costs exp2 more.
     approximations = {"recip": 1, "sqrt": 1, "rsqrt": 1, "exp2": 4}
     flushes = (name == "gfx90a", None)
-    return Target(name, Isa.AMDGCN, shared_kib * 1024, frozenset(features + _EVERY_MMA), approximations, flushes, wave)
+    every = frozenset((*features, *_EVERY_MMA, Feature.MATRIX_LOAD))
+    return Target(name, Isa.AMDGCN, shared_kib * 1024, every, approximations, flushes, wave)
 
 
 #: Each vendor's oldest first.

@@ -12,12 +12,13 @@ from functools import partial
 from typing import NamedTuple
 
 from ..lower import opcodes as k
-from ..lower.analyses.uniformity import divergent_values
+from ..lower.analyses.uniformity import divergent_values, steering
 from ..lower.builder import Values
 from ..lower.expr import Expr
 from ..lower.ir import BOOL, I32, I64, TRUE, Block, Function, Motion, Op, Opcode, Value
 from ..lower.math.small_floats import decode, encode
 from ..lower.rewrites.rewriter import Rewriter
+from ..lower.words import by_words
 from ..targets import Feature
 
 #: condition, mask
@@ -92,7 +93,7 @@ class _Masker(Rewriter):
         return found
 
     def _diverges(self, op: Op) -> bool:
-        return (op.blocks[0].yields[0] if op.code is k.LOOP else op.args[0]) in self.divergent
+        return steering(op) in self.divergent
 
     def _mask(self) -> Expr:
         if self.lanes.is_stale:
@@ -137,15 +138,7 @@ class _Masker(Rewriter):
         return ((Expr(self.b, self._vote(args[0], self.lanes.mask)) >> self.first_lane).value,)
 
     def _read_lane(self, value: Expr, mode: str, lane: Expr | int) -> Expr:
-        """`shfl` moves 32 bits at a time."""
-        type_ = value.type
-        if type_ is BOOL:
-            return ~self._read_lane(value.select(value.constant(1, I32), 0), mode, lane).equals(0)
-        if type_.bits == 32:
-            return value.apply(SHFL, lane, self.lanes.mask, attr=mode)
-        bits = value.as_bits() if type_.is_float else value
-        low, high = (self._read_lane(half.apply(k.NARROW), mode, lane).apply(k.ZEXT) for half in (bits, bits >> 32))
-        return low | high << 32 if type_ is I64 else (low | high << 32).to(k.BITCAST, type_)
+        return by_words(value, lambda word: word.apply(SHFL, lane, self.lanes.mask, attr=mode))
 
     def _shuffle(self, op: Op, args: Values) -> Values:
         value, lane = (Expr(self.b, arg) for arg in args)

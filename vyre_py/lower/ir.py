@@ -94,6 +94,8 @@ class Opcode:
     is_commutative: bool = False
     #: Whether the first operand is a bool that switches the op off, making its results zero.
     is_guarded: bool = False
+    #: Whether its results differ between lanes: always, never, or (None) where its operands do.
+    varies: bool | None = None
 
     def __repr__(self) -> str:
         return self.name

@@ -50,10 +50,10 @@ PACK = Opcode("pack", FREE)
 
 # Inputs.
 #: [axis]
-LOCAL_ID, WORKGROUP_ID, WORKGROUP_COUNT = (
-    Opcode(name, FREE, I32) for name in ("local_id", "workgroup_id", "workgroup_count")
-)
-LANE_ID, ELEMENT_COUNT = Opcode("lane_id", FREE, I32), Opcode("element_count", FREE, I32)
+LOCAL_ID = Opcode("local_id", FREE, I32, varies=True)
+#: [axis]
+WORKGROUP_ID, WORKGROUP_COUNT = Opcode("workgroup_id", FREE, I32), Opcode("workgroup_count", FREE, I32)
+LANE_ID, ELEMENT_COUNT = Opcode("lane_id", FREE, I32, varies=True), Opcode("element_count", FREE, I32)
 #: [Buffer]
 LENGTH = Opcode("length", FREE, I32)
 #: [slot]
@@ -69,11 +69,11 @@ LOAD = Opcode("load", PINNED, is_guarded=True)
 #: guard, address, values
 STORE = Opcode("store", EFFECT, is_guarded=True)
 #: guard, address, [expected,] value
-ATOMIC = Opcode("atomic", EFFECT, is_guarded=True)
+ATOMIC = Opcode("atomic", EFFECT, is_guarded=True, varies=True)
 #: guard, address, source address, enabled
 COPY_ASYNC = Opcode("copy_async", EFFECT, is_guarded=True)
 #: address
-LOAD_MATRIX = Opcode("load_matrix", PINNED)
+LOAD_MATRIX = Opcode("load_matrix", PINNED, varies=True)
 COPY_COMMIT = Opcode("copy_commit", EFFECT)
 #: [groups that may stay pending]
 COPY_WAIT = Opcode("copy_wait", EFFECT)
@@ -83,13 +83,13 @@ BARRIER = Opcode("barrier", EFFECT)
 
 # Subgroups. These see the active lanes.
 #: [the result's type]
-BALLOT = Opcode("ballot", PINNED)
+BALLOT = Opcode("ballot", PINNED, varies=False)
 #: value, lane
-SHUFFLE = Opcode("shuffle", PINNED)
+SHUFFLE = Opcode("shuffle", PINNED, varies=True)
 #: [the Opcode that combines, the small float that each step rounds to or None]
-REDUCE = Opcode("reduce", PINNED)
-#: [element name] a0..a3, b0, b1, c0..c3
-MMA = Opcode("mma", PINNED)
+REDUCE = Opcode("reduce", PINNED, varies=False)
+#: [the element's name for M16N8K16, else (the shape's, the element's)] words of A, words of B, sums
+MMA = Opcode("mma", PINNED, varies=True)
 
 # Control. A construct is as movable as what it holds.
 #: condition. Both blocks yield the results.

@@ -1,12 +1,33 @@
-"""Accesses of several values. Narrow ones travel packed in words, because no target has wide vectors of bytes."""
+"""Values as 32-bit words. Narrow ones travel packed in words, because no target has wide vectors of bytes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from . import opcodes as k
 from .builder import Builder, Values
-from .ir import I32, Access, Value
+from .expr import Expr
+from .ir import BOOL, I32, I64, Access, Value
+
+
+def halves(x: Expr) -> tuple[Expr, Expr]:
+    """The low and the high word of an i64."""
+    return x.apply(k.NARROW), (x >> 32).apply(k.NARROW)
+
+
+def joined(low: Expr, high: Expr) -> Expr:
+    return low.apply(k.ZEXT) | high.apply(k.ZEXT) << 32
+
+
+def by_words(x: Expr, move: Callable[[Expr], Expr]) -> Expr:
+    """Applies to any type what moves 32 bits between lanes."""
+    if x.type is BOOL:
+        return ~move(x.select(x.constant(1, I32), 0)).equals(0)
+    if x.type.bits == 32:
+        return move(x)
+    moved = joined(*map(move, halves(x if x.type is I64 else x.as_bits())))
+    return moved if x.type is I64 else moved.to(k.BITCAST, x.type)
 
 
 def extend(b: Builder, word: Value, bits: int, signed: bool, start: int = 0) -> Value:

@@ -24,6 +24,11 @@ def may_be_nan(value: Value) -> bool:
     return _may(value, math.isnan, _FROM_INTS, _REACH)
 
 
+def may_be_signalling(value: Value) -> bool:
+    """Arithmetic gives only quiet NaNs."""
+    return _may(value, math.isnan, _FLUSHED | {k.DECODE}, _REACH)
+
+
 def may_be_subnormal(value: Value) -> bool:
     """For an f32, in a function that flushes."""
     if value.op and value.op.code is k.DECODE:

@@ -67,6 +67,8 @@ def _split_before_widening(b: Builder, index: Value, reach: int, signed: bool) -
     top = index.type.sign - 1 if signed else index.type.mask
     if known.low + constant >= 0 and max(known.high, known.high + constant) <= top:
         return base, constant
+    if 0 <= constant <= top and constant & known.zeros == constant and known.high <= top:
+        return base, constant  # nothing carries
     # The part below the base's alignment only fills bits that are zero.
     within = constant % min(known.alignment, 16)
     return (b(k.ADD, base, constant - within), within) if known.alignment > 1 else (index, 0)

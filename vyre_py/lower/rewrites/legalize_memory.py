@@ -39,6 +39,8 @@ def atomic(b: Builder, op: Op, args: Values) -> Values | None:
             b.emit(k.ATOMIC, (((Expr(b, old) + value).is_nan() & guard).value, address, nan.value), fix, (nan.type,))
         return (old,)
 
+    if access.type is not F32 and Feature.ATOMIC_ADD_F64 not in b.target.features:
+        return b.if_(guard, lambda: _update(b, access, address, add), lambda: _zero(b, access))
     if access.type is not F32 or b.target.atomic_add_flushes[access.buffer.space is Space.SHARED] == flushes:
         return in_hardware()
     is_delicate = (abs(value) < _ABOVE_SUBNORMAL_EFFECTS) & guard
