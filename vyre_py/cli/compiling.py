@@ -10,29 +10,40 @@ from typing import Any
 
 from .. import runtime
 from ..descriptor import verify
-from ..emit_ptx.pipeline import STAGES, print_stage
 from ..errors import VyreError
 from ..files import as_file_stem, real_path, write_files
 from ..lower.passes import make_options
-from ..targets import find_target
+from ..runtime.back_ends import back_end
+from ..runtime.platforms import platform_of
+from ..targets import Isa, find_target
 from . import sources
 
 
+class _HelpWithStages(argparse.Action):
+    """Only the help needs both emitters, so it loads them when it is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object, **unnamed: object) -> None:
+        parser.epilog = " ".join(f"The stages for {isa.name}: {', '.join(back_end(isa).STAGES)}." for isa in Isa)
+        parser.print_help()
+        parser.exit()
+
+
 def add_commands(commands: Any) -> None:
-    emit = commands.add_parser("emit", help="print a kernel's assembly")
+    emit = commands.add_parser("emit", help="print a kernel's assembly", add_help=False)
+    emit.add_argument("-h", "--help", action=_HelpWithStages, nargs=0, help="show this help message and exit")
     add_compile_options(emit)
-    emit.add_argument("--stage", choices=STAGES, default=STAGES[-1], help="print the kernel as it is after this stage")
+    emit.add_argument("--stage", help="print the kernel as it is after this stage")
     emit.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to FILE instead")
-    emit.set_defaults(command=_emit)
+    emit.set_defaults(command=_emit, refuse_usage=emit.error)
 
     check = commands.add_parser("verify", help="list every fault in some descriptors")
     check.add_argument("sources", nargs="+", metavar="SOURCE", help=sources.HELP)
     check.set_defaults(command=_verify)
 
-    build = commands.add_parser("build", help="write a cubin, and its launch ABI as JSON")
+    build = commands.add_parser("build", help="write a cubin or a code object, and its launch ABI as JSON")
     add_compile_options(build)
-    build.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.TARGET.cubin")
-    build.add_argument("--abi", type=Path, metavar="FILE", help="default: the cubin's path, ending in .abi.json")
+    build.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.TARGET.cubin or .hsaco")
+    build.add_argument("--abi", type=Path, metavar="FILE", help="default: the binary's path, ending in .abi.json")
     build.set_defaults(command=_build)
 
 
@@ -47,6 +58,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=sources.HELP)
     parser.add_argument("-t", "--target", type=target_name, default="sm_80", help="default: %(default)s")
     add_optimizer_options(parser)
+    parser.add_argument("--max-registers", type=int, metavar="N", help="give each invocation at most N registers")
 
 
 def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
@@ -55,12 +67,20 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
 
 
 def compile_source(options: argparse.Namespace, source: Any) -> runtime.Kernel:
-    return runtime.compile(source, options.target, optimize=bool(options.optimize), ulp_budget=options.ulp_budget)
+    budgets = {"ulp_budget": options.ulp_budget, "max_registers": options.max_registers}
+    return runtime.compile(source, options.target, optimize=bool(options.optimize), **budgets)
 
 
 def _emit(options: argparse.Namespace) -> int:
-    settings = make_options(options.target, options.optimize, options.ulp_budget)
-    text = print_stage(sources.load_descriptor(options.source), settings, options.stage)
+    settings = make_options(options.target, options.optimize, options.ulp_budget, max_registers=options.max_registers)
+    emitter = back_end(settings.target.isa)
+    stage = emitter.STAGES[-1] if options.stage is None else options.stage
+    if stage not in emitter.STAGES:
+        stages = ", ".join(emitter.STAGES)
+        options.refuse_usage(
+            f"argument --stage: {stage!r} is not a stage for {options.target}. Fix: use one of {stages}."
+        )
+    text = emitter.print_stage(sources.load_descriptor(options.source), settings, stage)
     if options.output in (None, Path("-")):
         sys.stdout.write(text)
     else:
@@ -92,10 +112,11 @@ def _verify(options: argparse.Namespace) -> int:
 
 def _build(options: argparse.Namespace) -> int:
     kernel = compile_source(options, sources.load_descriptor(options.source))
-    binary = options.output or Path(f"{as_file_stem(sources.source_name(options.source))}.{kernel.target}.cubin")
+    stem, suffix = as_file_stem(sources.source_name(options.source)), platform_of(kernel.target).binary_suffix
+    binary = options.output or Path(f"{stem}.{kernel.target}{suffix}")
     abi = options.abi or binary.parent / f"{binary.stem}.abi.json"
     if real_path(abi) == real_path(binary):
-        raise VyreError("the cubin and the ABI would be one file", where=str(abi), fix="choose two paths")
+        raise VyreError("the binary and the ABI would be one file", where=str(abi), fix="choose two paths")
     _write_outputs(options, {binary: kernel.binary(), abi: json.dumps(kernel.abi, indent=2).encode() + b"\n"})
     used = kernel.resources()
     print(f"wrote {binary} ({used.registers} registers, {used.spill_bytes} bytes spilled) and {abi}")

@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(
             "-t", "--target", dest="targets", type=target_name, action="append", required=True, metavar="TARGET"
         )
-        parser.add_argument("--dir", type=Path, required=True, help="goldens are DIR/NAME.TARGET.ptx")
+        parser.add_argument("--dir", type=Path, required=True, help="goldens are DIR/NAME.TARGET.ptx or .s")
         parser.add_argument("--only", metavar="GLOB", help="only the kernels so named; orphans are then not judged")
         parser.add_argument("-j", "--jobs", type=_positive, metavar="N", help="default: by the cores and the work")
         add_optimizer_options(parser)

@@ -10,6 +10,7 @@ from .. import runtime
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
 from ..errors import DeviceError
+from ..runtime.platforms import PLATFORMS
 from ..targets import TARGETS, Feature
 from . import sources
 from .compiling import add_compile_options, compile_source
@@ -18,7 +19,10 @@ _ARGUMENTS_HELP = (
     "NAME=VALUE, or VALUE for the next parameter. A scalar is a number. A buffer is a .npy file, or zeros:N for N "
     "zeroed elements; a writable one with a declared length may be left out"
 )
-_SHOWN_FEATURES = (Feature.MMA_F16, Feature.MMA_BF16, Feature.MMA_TF32, Feature.MATRIX_LOAD, Feature.ASYNC_COPY)
+_SHOWN_FEATURES = (
+    *(Feature.MMA_F16, Feature.MMA_BF16, Feature.MMA_TF32, Feature.MATRIX_LOAD, Feature.ASYNC_COPY),
+    *(Feature.MFMA, Feature.MFMA_DOUBLE_DEPTH, Feature.WMMA_RDNA3, Feature.WMMA_RDNA4),
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -27,7 +31,7 @@ def add_commands(commands: Any) -> None:
     run.add_argument("arguments", nargs="*", metavar="ARGUMENT", help=_ARGUMENTS_HELP)
     run.add_argument("--grid", type=_counts, metavar="X[,Y[,Z]]", help="in workgroups")
     run.add_argument("--element-count", type=int, metavar="N", help="for a vyre kernel")
-    run.add_argument("--device", choices=("auto", "cuda", "sim", "interpreter"), default="auto")
+    run.add_argument("--device", choices=("auto", "cuda", "hip", "sim", "interpreter"), default="auto")
     run.add_argument("--max-steps", type=int, metavar="N", help="the simulators' limit on loops")
     run.add_argument(
         "-o",
@@ -67,19 +71,23 @@ def _run(options: argparse.Namespace) -> int:
 
 def _targets(options: argparse.Namespace) -> int:
     from ..runtime.assembler import assemblable_targets
-    from ..runtime.cuda import all_gpus
+    from ..runtime.gpus import Gpu
 
-    try:
-        gpus = all_gpus()
-        found = ", ".join(f"{gpu.name} ({gpu.chip})" for gpu in gpus) or "none"
-    except DeviceError as error:
-        gpus, found = [], f"none: {error.problem}"
+    gpus: list[Gpu] = []
+    reports = []
+    for platform in PLATFORMS.values():
+        try:
+            gpus += (own := platform.gpus().all_gpus())
+            found = ", ".join(f"{gpu.name} ({gpu.chip})" for gpu in own) or "none"
+        except DeviceError as error:
+            found = f"none: {error.problem}"
+        reports.append(f"{platform.vendor} GPUs: {found}")
     buildable = assemblable_targets()
-    print(f"{'target':8}{'shared':9}{'build':7}{'run':11}features")
+    print(f"{'target':8}{'lanes':7}{'shared':9}{'build':7}{'run':11}features")
     for name, target in TARGETS.items():
-        devices = "sim, cuda" if any(gpu.runs(name) for gpu in gpus) else "sim"
+        devices = f"sim, {PLATFORMS[target.isa].device}" if any(gpu.runs(name) for gpu in gpus) else "sim"
         features = ", ".join(feature.value for feature in _SHOWN_FEATURES if feature in target.features) or "-"
-        shared = f"{target.max_shared_bytes // 1024} KiB"
-        print(f"{name:8}{shared:9}{'yes' if name in buildable else 'no':7}{devices:11}{features}")
-    print(f"\nGPUs: {found}")
+        shared, build = f"{target.max_shared_bytes // 1024} KiB", "yes" if name in buildable else "no"
+        print(f"{name:8}{target.subgroup_size:<7}{shared:9}{build:7}{devices:11}{features}")
+    print("", *reports, sep="\n")
     return 0

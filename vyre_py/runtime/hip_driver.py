@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -106,21 +105,23 @@ class HipDriver:
 
 
 def open_library() -> Any:
-    """None if there is none. PyTorch brings its own copy, and only the copy that made an array knows it."""
+    """A loaded copy comes first: PyTorch brings its own, and only the copy that made an array knows it."""
     in_use = [(name, os.RTLD_NOLOAD) for name in _LIBRARIES if hasattr(os, "RTLD_NOLOAD")]
     paths = [*_LIBRARIES, *(str(root / "lib" / name) for root in rocm_folders() for name in _LIBRARIES)]
+    problem = "there is no HIP runtime"
     for path, mode in [*in_use, *((path, ctypes.DEFAULT_MODE) for path in paths)]:
-        with contextlib.suppress(OSError):
+        try:
             return ctypes.CDLL(path, mode)
-    return None
+        except OSError as error:
+            if os.path.isabs(path) and os.path.exists(path):
+                problem = f"the HIP runtime does not load ({error})"
+    raise NoGpu(problem, fix='install ROCm 6 or later and set ROCM_PATH to it, or use device="sim"')
 
 
 @functools.cache
 def get_driver() -> HipDriver:
     """Only success is remembered, because importing a framework can bring the library."""
-    if (library := open_library()) is None:
-        raise NoGpu("there is no HIP runtime", fix='install ROCm or set ROCM_PATH, or use device="sim"')
-    driver = HipDriver(library)
+    driver = HipDriver(open_library())
     try:
         driver.call("hipInit", 0)
     except HipFailure as failure:

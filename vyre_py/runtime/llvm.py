@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -101,8 +102,7 @@ def toolchains() -> Iterator[Toolchain]:
 
 
 def _knows(toolchain: Toolchain, chip: str) -> bool:
-    with tempfile.TemporaryDirectory(prefix="vyre-") as folder:
-        Path(folder, "kernel.s").write_text(_PROBE)
+    with _folder_with(_PROBE) as folder:
         try:
             done = _run(toolchain.assembler_command(chip), folder)
         except DeviceError:
@@ -140,17 +140,23 @@ def assemble(text: str, target: str, *, strict: bool = True) -> Assembled:
         "assemble": toolchain.assembler_command(chip, features, strict),
         "link": [*toolchain.linker, "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco"],
     }
+    with _folder_with(text) as folder:
+        for step, command in steps.items():
+            if (done := _run(command, folder)).returncode:
+                problem = f"the AMDGCN does not {step} for {chip}:\n{_log(done)}\n"
+                raise AssemblyError(problem, fix="correct what the log names")
+        binary = Path(folder, "kernel.hsaco").read_bytes()
+    return Assembled(binary, resources_of(binary))
+
+
+@contextlib.contextmanager
+def _folder_with(text: str) -> Iterator[str]:
     try:
         with tempfile.TemporaryDirectory(prefix="vyre-") as folder:
             Path(folder, "kernel.s").write_bytes(text.encode(errors="replace"))
-            for step, command in steps.items():
-                if (done := _run(command, folder)).returncode:
-                    problem = f"the AMDGCN does not {step} for {chip}:\n{_log(done)}\n"
-                    raise AssemblyError(problem, fix="correct what the log names")
-            binary = Path(folder, "kernel.hsaco").read_bytes()
+            yield folder
     except OSError as error:
         raise DeviceError(f"the assembler has no room to work ({error})", fix="point TMPDIR at a free disk") from error
-    return Assembled(binary, resources_of(binary))
 
 
 def _run(command: Sequence[str], folder: str) -> subprocess.CompletedProcess[str]:
