@@ -19,8 +19,9 @@ from ..lower.names import as_comment
 from ..lower.passes import make_options
 from ..runtime.back_ends import compile_descriptor
 from ..targets import find_target
+from .dialects import as_comments, dialect_of
 
-_REFUSED = "// Refused: "
+_REFUSED = "Refused: "
 #: Compiling this many ops takes about as long as starting a process.
 _OPS_WORTH_A_PROCESS = 3000
 #: Each kernel costs about this many ops besides its own.
@@ -34,7 +35,7 @@ class Settings(NamedTuple):
 
 
 def is_refusal(text: str) -> bool:
-    return text.startswith(_REFUSED)
+    return text.startswith(as_comments(_REFUSED))
 
 
 def texts_for(settings: Settings, descriptor: KernelDescriptor) -> list[str] | VyreError:
@@ -50,10 +51,9 @@ def _text(descriptor: KernelDescriptor, target: str, settings: Settings) -> str:
         return compile_descriptor(descriptor, make_options(target, settings.optimize, settings.ulp_budget)).text
     except EmitError as refusal:
         resolve(descriptor)
-        # The place is left out, because any edit to the kernel would move it. An empty module still assembles.
-        major, minor = find_target(target).isa_version
-        reason = as_comment(f"{type(refusal).__name__}: {refusal.problem}")
-        return f"{_REFUSED}{reason}\n.version {major}.{minor}\n.target {target}\n.address_size 64\n"
+        # The place is left out, because any edit to the kernel would move it.
+        dialect, reason = dialect_of(target), as_comment(f"{type(refusal).__name__}: {refusal.problem}")
+        return f"{dialect.comment} {_REFUSED}{reason}\n{dialect.empty_module.format(find_target(target))}"
 
 
 def compile_all(

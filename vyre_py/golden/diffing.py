@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..errors import GoldenError
 from .alignment import align
+from .dialects import read_listing
 from .listing import Listing
 from .sequences import Pair
 from .store import normalized
@@ -31,7 +32,7 @@ class _Edit(NamedTuple):
 
 
 def diff(old: str, new: str, *, old_name: str = "old", new_name: str = "new") -> Diff:
-    """Compares two texts. PTX is compared by what it does, and anything else line by line."""
+    """Compares two texts. PTX and AMDGCN are compared by what they do, and anything else line by line."""
     for text in (old, new):
         if not isinstance(text, str):
             raise GoldenError(f"a {type(text).__name__} is not text to compare", fix="give a file's contents as a str")
@@ -55,7 +56,7 @@ class Diff:
 
     @cached_property
     def _listings(self) -> tuple[Listing, Listing]:
-        return Listing(self._texts[0]), Listing(self._texts[1])
+        return read_listing(self._texts[0]), read_listing(self._texts[1])
 
     @cached_property
     def _edits(self) -> list[_Edit]:

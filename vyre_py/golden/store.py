@@ -9,23 +9,30 @@ from pathlib import Path
 
 from ..errors import GoldenError
 from ..files import as_file_stem
+from .dialects import as_comments, dialect_of
 
 #: Every golden's first line. Only a file that has it is ever called an orphan, or removed.
-MARK = "// A vyre_py golden file. Update it rather than edit it."
-_EXTENSION = "ptx"
+_MARK = "A vyre_py golden file. Update it rather than edit it."
 
 
 def path_of(folder: Path, name: str, target: str) -> Path:
-    return folder / f"{as_file_stem(name)}.{target}.{_EXTENSION}"
+    return folder / (as_file_stem(name) + _ending(target))
 
 
-def contents_of(text: str) -> bytes:
-    return f"{MARK}\n{text}".encode()
+def _ending(target: str) -> str:
+    return f".{target}.{dialect_of(target).extension}"
+
+
+def contents_of(path: Path, text: str) -> bytes:
+    _, target, _ = path.name.rsplit(".", 2)
+    return f"{dialect_of(target).comment} {_MARK}\n{text}".encode()
 
 
 def normalized(text: str) -> str:
     """Without the mark, and without what editors and version control do to line ends."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").removeprefix(MARK + "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    if text.startswith(as_comments(f"{_MARK}\n")):
+        text = text.partition("\n")[2]
     return text if text.endswith("\n") or not text else text + "\n"
 
 
@@ -65,9 +72,9 @@ def check_clashes(claims: Iterable[tuple[Path, str]], existing: Iterable[Path] =
 
 
 def find_orphans(folder: Path, targets: Iterable[str], claimed: Collection[Path]) -> list[Path]:
-    endings = tuple(f".{target}.{_EXTENSION}" for target in targets)
+    endings = tuple(map(_ending, targets))
     unclaimed = (path for path in listing(folder) if path.name.endswith(endings) and path not in claimed)
-    return [path for path in unclaimed if path.is_file() and read_text(path).startswith(MARK)]
+    return [path for path in unclaimed if path.is_file() and read_text(path).startswith(as_comments(_MARK))]
 
 
 def remove(path: Path) -> None:

@@ -38,7 +38,7 @@ def check(
     jobs: int | None = 1,
     on_progress: Callable[[], object] | None = None,
 ) -> Report:
-    """Compares each kernel, on each target, with `dir/<name>.<target>.ptx`. It never writes.
+    """Compares each kernel, on each target, with `dir/<name>.<target>.ptx`, or `.s` for AMD. It never writes.
 
     Turn `find_orphans` off if these are only some of the folder's kernels. `jobs=None` uses every core, and
     `on_progress` is called as each kernel is compiled.
@@ -138,7 +138,8 @@ def commit(texts: Texts, whole_folders: Mapping[Path, Sequence[str]], prune: boo
     outcomes = compare(texts, whole_folders).outcomes
     if any(outcome.error for outcome in outcomes):
         return Report(outcomes, is_update=True)
-    write_files({each.path: store.contents_of(str(texts[each.path])) for each in outcomes if each.status in _WRITTEN})
+    stale = (each.path for each in outcomes if each.status in _WRITTEN)
+    write_files({path: store.contents_of(path, str(texts[path])) for path in stale})
     done: dict[Status, Status] = {**_WRITTEN, "orphaned": "removed" if prune else "orphaned"}
     outcomes = tuple(replace(each, status=done.get(each.status, each.status)) for each in outcomes)
     for outcome in outcomes:
