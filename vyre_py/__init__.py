@@ -1,4 +1,4 @@
-"""A GPU kernel compiler in pure Python: validated descriptors to PTX, run on a GPU or on a CPU simulator."""
+"""A GPU kernel compiler in pure Python: validated descriptors to PTX and AMDGCN, run on a GPU or on a CPU simulator."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _EXPORTS = {
     "targets": "ComputeCapability",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_MODULES = ("emit_ptx", "golden", "lower")
+_MODULES = ("emit_amdgcn", "emit_ptx", "golden", "lower")
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -1,1 +1,19 @@
-"""AMDGCN for CDNA and RDNA."""
+"""AMDGCN for gfx90a, gfx942, gfx950, gfx1100 and gfx1201. Each function verifies first, and raises `EmitError`."""
+
+from __future__ import annotations
+
+from ..descriptor import KernelDescriptor
+from ..errors import EmitError
+from ..lower.passes import make_options
+from ..targets import Isa, find_target
+from .pipeline import compile_descriptor
+
+__all__ = ["EmitError", "emit", "emit_optimized"]
+
+
+def emit(desc: KernelDescriptor, target: str, *, ulp_budget: int | None = None) -> str:
+    return compile_descriptor(desc, make_options(find_target(target, Isa.AMDGCN).name, False, ulp_budget)).text
+
+
+def emit_optimized(desc: KernelDescriptor, target: str, *, ulp_budget: int | None = None) -> str:
+    return compile_descriptor(desc, make_options(find_target(target, Isa.AMDGCN).name, True, ulp_budget)).text

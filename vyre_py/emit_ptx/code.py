@@ -33,13 +33,9 @@ class Ptx(Instruction):
     guard: str = ""
     operands: str = ""
     comment: str = ""
-    #: Whether it may go if nothing reads its results.
-    is_pure: bool = False
 
 
-@dataclass(eq=False, slots=True)
-class LabelledBlock(Block[Ptx]):
-    label: str = ""
+CodeBlock = Block[Ptx]
 
 
 class Memory(NamedTuple):
@@ -64,7 +60,7 @@ class Code:
     def __init__(self, function: Function, symbols: Symbols) -> None:
         self.function = function
         self.symbols = symbols
-        self.blocks = [LabelledBlock()]
+        self.blocks = [CodeBlock()]
         self.places: dict[Value, VReg] = {}
         #: Registers that the prologue fills: by a parameter's slot, or by a symbol.
         self.inputs: dict[int | str, VReg] = {}
@@ -118,7 +114,7 @@ class Code:
             condition, is_negated = without_negation(guard)
             prefix = "@" + "!" * (is_negated == guard_is) + self._field(self.register(condition), uses, first)
             defs = [self._zero_unless_written(reg, uses) for reg in defs if isinstance(reg, VReg)]
-        self.blocks[-1].body.append(Ptx(defs, uses, opcode, prefix, ", ".join(fields), comment, is_pure))
+        self.blocks[-1].body.append(Ptx(defs, uses, opcode, prefix, ", ".join(fields), comment, is_pure=is_pure))
 
     def _zero_unless_written(self, reg: VReg, uses: list[Operand]) -> Tuple:
         type_ = next(type_ for type_, regclass in CLASSES.items() if regclass is reg.regclass)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ..descriptor import BindingSlot, MemoryClass, Profile
 from ..lower.ir import TRAP_RECORD, Space
 from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment
-from ..lower.regalloc import Allocation, Move, Operand, Placed, Tuple, VReg
+from ..lower.regalloc import Allocation, Move, Operand, Placed, Tuple
 from ..lower.regalloc.machine import regs_of
+from ..lower.regalloc.printer import VirtualNames, print_blocks
 from .code import CLASS_TYPES, Code, Ptx
 from .select_memory import scalar_suffix
 
@@ -136,29 +137,13 @@ def _parameters(code: Code) -> Iterator[str]:
         yield _commented(f"{'':{_GUARD_WIDTH}}.param .{type_} {symbol}{',' * (position < len(rows))}", comment)
 
 
-class _VirtualNames(dict[VReg, str]):
-    def __missing__(self, reg: VReg) -> str:
-        return self.setdefault(reg, f"v{len(self)}")
-
-    def of(self, regs: Iterable[VReg]) -> str:
-        return ", ".join(self[reg] for reg in regs)
-
-
 def print_selected(code: Code) -> str:
-    """Before allocation: virtual registers, and blocks that take parameters."""
-    names, lines = _VirtualNames(), []
-    for number, block in enumerate(code.blocks):
-        lines.append(f"block {number}({names.of(block.params)}): {block.label}".rstrip())
-        for instruction in filter(None, (*block.body, block.branch)):
-            operands = [names.of(regs_of(operand)) for operand in (*instruction.defs, *instruction.uses)]
-            lines.append(_instruction(instruction, operands).text)
-        lines += (f"{'':{_GUARD_WIDTH}}-> block {edge.target}({names.of(edge.args)})" for edge in block.edges)
-    return "\n".join(lines) + "\n"
+    return print_blocks(code.blocks, lambda instruction, names: _instruction(instruction, names).text)
 
 
 def print_allocated(code: Code, allocation: Allocation[Ptx]) -> str:
     """Each virtual register beside the one that it was given."""
-    names = _VirtualNames()
+    names = VirtualNames()
     for block in code.blocks:  # numbered as `print_selected` numbers them
         names.of(block.params)
         for instruction in block.body:

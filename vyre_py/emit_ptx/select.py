@@ -12,9 +12,9 @@ from ..lower import opcodes as k
 from ..lower.ir import TRUE, Block, Function, Op, Opcode, Value
 from ..lower.names import as_comment, symbols_for
 from ..lower.regalloc import Edge, VReg
-from ..lower.regalloc.machine import regs_of
+from ..lower.regalloc.machine import drop_unread
 from . import select_arithmetic, select_memory
-from .code import Code, LabelledBlock
+from .code import Code, CodeBlock
 from .select_arithmetic import Selector
 
 
@@ -24,7 +24,7 @@ def select(function: Function) -> Code:
     _block(code, function.body)
     if not function.body.always_exits:
         code.emit("ret", [])
-    _drop_unread(code.blocks)
+    drop_unread(code.blocks)
     return code
 
 
@@ -34,7 +34,7 @@ def _block(code: Code, block: Block) -> None:
 
 
 def _start(code: Code, label: str = "", params: Sequence[Value] = ()) -> int:
-    code.blocks.append(LabelledBlock([code.define(param) for param in params], label=label))
+    code.blocks.append(CodeBlock([code.define(param) for param in params], label=label))
     return len(code.blocks) - 1
 
 
@@ -42,7 +42,7 @@ def _registers(code: Code, values: Sequence[Value]) -> list[VReg]:
     return [code.register(value) for value in values]
 
 
-def _branch(code: Code, label: str, condition: Value = TRUE, when: bool = True) -> LabelledBlock:
+def _branch(code: Code, label: str, condition: Value = TRUE, when: bool = True) -> CodeBlock:
     """Ends the current block, and returns it so that its edges can be added once their targets exist."""
     code.emit("bra", [], label, guard=condition, guard_is=when)
     block = code.blocks[-1]
@@ -56,7 +56,7 @@ def _if(code: Code, op: Op) -> None:
         first, second, when = second, first, False
     number = next(code.label_numbers)
     end = f"$L_endif_{number}"
-    arrivals: list[tuple[LabelledBlock, list[VReg]]] = []
+    arrivals: list[tuple[CodeBlock, list[VReg]]] = []
 
     skipped = [] if second.ops else _registers(code, second.yields)
     head = _branch(code, f"$L_else_{number}" if second.ops else end, condition, not when)
@@ -98,20 +98,6 @@ def _loop(code: Code, op: Op) -> None:
     foot = _branch(code, label, again)
     foot.edges += (Edge(head, args), Edge(_start(code)))
     code.places.update(zip(op.results, args, strict=True))
-
-
-def _drop_unread(blocks: Sequence[LabelledBlock]) -> None:
-    """One backward pass is enough, since every def stands before its uses."""
-    read: set[VReg] = set()
-    for block in reversed(blocks):
-        read.update(arg for edge in block.edges for arg in edge.args)
-        read.update(reg for use in (block.branch.uses if block.branch else ()) for reg in regs_of(use))
-        kept = []
-        for instruction in reversed(block.body):
-            if not instruction.is_pure or instruction.defs[0] in read:
-                read.update(reg for use in instruction.uses for reg in regs_of(use))
-                kept.append(instruction)
-        block.body = kept[::-1]
 
 
 SELECTORS: dict[Opcode, Selector] = {

@@ -15,7 +15,7 @@ from ..lower import opcodes as k
 from ..lower.analyses.uniformity import divergent_values, steering
 from ..lower.builder import Values
 from ..lower.expr import Expr
-from ..lower.ir import BOOL, I32, I64, TRUE, Block, Function, Motion, Op, Opcode, Value
+from ..lower.ir import I32, TRUE, Block, Function, Motion, Op, Opcode, Value
 from ..lower.math.small_floats import decode, encode
 from ..lower.rewrites.rewriter import Rewriter
 from ..lower.words import by_words

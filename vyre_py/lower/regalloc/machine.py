@@ -45,6 +45,8 @@ def regs_of(operand: Operand) -> Sequence[VReg]:
 class Instruction:
     defs: Sequence[Operand]
     uses: Sequence[Operand]
+    #: Whether it may go if nothing reads its results.
+    is_pure: bool = field(default=False, kw_only=True)
 
 
 I = TypeVar("I", bound=Instruction)  # noqa: E741
@@ -71,6 +73,21 @@ class Block(Generic[I]):
     #: The branch that ends the block, if it does not just run on. It defines nothing.
     branch: I | None = None
     edges: list[Edge] = field(default_factory=list)
+    label: str = ""
+
+
+def drop_unread(blocks: Sequence[Block[I]]) -> None:
+    """One backward pass is enough, since every def stands before its uses."""
+    read: set[VReg] = set()
+    for block in reversed(blocks):
+        read.update(arg for edge in block.edges for arg in edge.args)
+        read.update(reg for use in (block.branch.uses if block.branch else ()) for reg in regs_of(use))
+        kept = []
+        for instruction in reversed(block.body):
+            if not instruction.is_pure or any(reg in read for each in instruction.defs for reg in regs_of(each)):
+                read.update(reg for use in instruction.uses for reg in regs_of(use))
+                kept.append(instruction)
+        block.body = kept[::-1]
 
 
 class Placed(NamedTuple, Generic[I]):

@@ -1,0 +1,232 @@
+"""AMDGCN instructions over virtual registers, and where each value's words are.
+
+A lane runs one arm of a divergent branch and its wave runs both, so the register classes lie on two graphs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ..descriptor.literals import float_bits
+from ..lower.analyses.uniformity import divergent_values
+from ..lower.ir import BOOL, I32, I64, Function, Type, Value
+from ..lower.regalloc import Block, Instruction, Operand, RegisterClass, Tuple, VReg
+from .chips import CHIPS
+
+VGPR, AGPR, SGPR = RegisterClass("v"), RegisterClass("a"), RegisterClass("s")
+#: VGPRs that are written with every lane on. They are kept apart, since the others may hold a waiting lane's values.
+WHOLE = RegisterClass("w")
+#: These pass a carry or a comparison to an instruction just ahead, and hold nothing longer.
+SCC, VCC = RegisterClass("scc"), RegisterClass("vcc")
+#: Where VGPRs and AGPRs spill, and where SGPRs do.
+SLOT, SCALAR_SLOT = RegisterClass("slot"), RegisterClass("scalar_slot")
+
+LANE_GRAPH = frozenset((VGPR, AGPR, SLOT))
+WAVE_GRAPH = frozenset((SGPR, WHOLE, SCC, VCC, SCALAR_SLOT))
+
+#: A register or a constant. A bool is a mask with a bit for each lane; those of inactive lanes mean nothing.
+Word: TypeAlias = VReg | int
+Words: TypeAlias = tuple[Word, ...]
+
+#: Stands for the instruction that moves a register to or from a slot, until it is known where slots lie.
+TRANSFER = "transfer"
+#: A copy is used again only this many instructions on, so that it does not hold a register for long.
+_COPY_LIFE = 96
+_INLINE_FLOATS = {
+    (size, float_bits(number, 32 * size)): str(number)
+    for size in (1, 2)
+    for number in (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0)
+}
+
+
+@dataclass(eq=False, slots=True)
+class Gcn(Instruction):
+    """With no opcode, nothing is printed but the comment."""
+
+    opcode: str = ""
+    #: A format, given the names of the defs and then the uses.
+    operands: str = ""
+    comment: str = ""
+    #: If so, the last use is a mask of the lanes that run it, and the last def keeps EXEC meanwhile.
+    is_guarded: bool = False
+    #: Which use is a store's data or a matrix instruction's sums.
+    payload: int | None = None
+    #: Kinds of memory access that must be complete first. See `listing`.
+    awaits: int = 0
+
+
+CodeBlock = Block[Gcn]
+
+
+class Modified(NamedTuple):
+    operand: Operand
+    #: Such as "-|{}|".
+    form: str
+
+
+Field: TypeAlias = Operand | Modified | str
+
+
+def is_vector(word: Word) -> bool:
+    return isinstance(word, VReg) and word.regclass is not SGPR
+
+
+def inline_constant(words: Words, is_float: bool = False) -> str | None:
+    """The text of a constant that an instruction holds for free."""
+    bits = constant_of(words)
+    if bits is None:
+        return None
+    if -16 <= (signed := (I32 if len(words) == 1 else I64).signed(bits)) <= 64:
+        return str(signed)
+    return _INLINE_FLOATS.get((len(words), bits)) if is_float or len(words) == 1 else None
+
+
+def constant_of(words: Words) -> int | None:
+    bits = 0
+    for word in reversed(words):
+        if not isinstance(word, int):
+            return None
+        bits = bits << 32 | word
+    return bits
+
+
+def constant_text(word: int) -> str:
+    return inline_constant((word,)) or hex(word)
+
+
+class Code:
+    """The selector's output so far."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.chip = CHIPS[function.options.target.name]
+        self.divergent = divergent_values(function)
+        self.blocks = [CodeBlock()]
+        self.places: dict[Value, Words] = {}
+        #: The registers of a result whose high half is junk, for the users that read only the low one.
+        self.low_halves: dict[Value, Word] = {}
+        #: The values that matrix instructions keep in AGPRs.
+        self.accumulators: set[Value] = set()
+        #: The class that vector instructions write just now.
+        self.vectors = VGPR
+        self._copies: dict[object, tuple[int, VReg]] = {}
+        self._label_numbers = itertools.count()
+        self.use_counts: Counter[Value] = Counter()
+        for op in function.body.walk():
+            self.use_counts.update(op.args)
+            for block in op.blocks:
+                self.use_counts.update(block.yields)
+
+    def new_label(self) -> str:
+        return f".LBB0_{next(self._label_numbers)}"
+
+    def start_block(self, label: str = "", params: Sequence[VReg] = ()) -> int:
+        self.blocks.append(CodeBlock(params, label=label))
+        self._copies.clear()
+        return len(self.blocks) - 1
+
+    def new_mask(self) -> tuple[VReg, ...]:
+        return tuple(VReg(SGPR) for _ in range(self.chip.mask_words))
+
+    def size_of(self, type_: Type) -> int:
+        return self.chip.mask_words if type_ is BOOL else type_.bits // 32
+
+    def words(self, value: Value) -> Words:
+        if value.bits is None:
+            return self.places[value]
+        bits = -value.bits if value.type is BOOL else value.bits
+        return tuple(bits >> 32 * position & I32.mask for position in range(self.size_of(value.type)))
+
+    def is_scalar(self, *values: Value) -> bool:
+        return not any(is_vector(word) for value in values for word in self.words(value))
+
+    def operand(self, regs: Sequence[VReg], is_early: bool = False, tied: int | None = None) -> Operand:
+        if len(regs) == 1 and not is_early and tied is None:
+            return regs[0]
+        align = 4 if regs[0].regclass is SGPR else self.chip.vector_tuple_align
+        return Tuple(regs, min(align, len(regs)), is_early=is_early, tied=tied)
+
+    def emit(
+        self,
+        opcode: str,
+        defs: Sequence[Operand] = (),
+        *fields: Field,
+        suffix: str = "",
+        hidden: Sequence[Operand] = (),
+        guard: Operand | None = None,
+        is_pure: bool = False,
+        comment: str = "",
+    ) -> Gcn:
+        """SCC and the `hidden` uses are not printed."""
+        uses: list[Operand] = []
+        texts = [f"{{{position}}}" for position, each in enumerate(defs) if not _is_scc(each)]
+        if guard:
+            defs = [*defs, self.operand(self.new_mask(), is_early=True)]
+            hidden = [*hidden, guard]
+        for field in fields:
+            if isinstance(field, str):
+                texts.append(field)
+                continue
+            operand, form = field if isinstance(field, Modified) else (field, "{}")
+            texts.append(form.format(f"{{{len(defs) + len(uses)}}}"))
+            uses.append(operand)
+        operands = f"{', '.join(texts)} {suffix}".strip()
+        instruction = Gcn(defs, [*uses, *hidden], opcode, operands, comment, bool(guard), is_pure=is_pure)
+        self.blocks[-1].body.append(instruction)
+        return instruction
+
+    def emit_text(self, *lines: str) -> None:
+        for line in lines:
+            opcode, _, operands = line.partition(" ")
+            self.emit(opcode, suffix=operands)
+
+    def copy(self, word: Word, regclass: RegisterClass) -> VReg:
+        """A new register. A vector register that is copied to an SGPR must be uniform."""
+        if isinstance(word, VReg) and word.regclass is AGPR and regclass is SGPR:
+            word = self.copy(word, self.vectors)
+        result = VReg(regclass)
+        opcode = move_opcode(regclass, SGPR if isinstance(word, int) else word.regclass)
+        if regclass is AGPR and not is_vector(word) and not inline_constant((word,)):
+            word = self.held_in(word, VGPR)
+        self.emit(opcode, [result], constant_text(word) if isinstance(word, int) else word, is_pure=True)
+        return result
+
+    def own(self, word: Word, regclass: RegisterClass) -> VReg:
+        """The word itself if it is of that class, or else a copy that nothing else reads, to be coalesced."""
+        return word if isinstance(word, VReg) and word.regclass is regclass else self.copy(word, regclass)
+
+    def held_in(self, word: Word, regclass: RegisterClass) -> VReg:
+        """The word itself if it is of that class, or else a copy, which may be shared."""
+        if isinstance(word, VReg) and word.regclass is regclass:
+            return word
+        return self.recall((word, regclass)) or self.remember((word, regclass), self.copy(word, regclass))
+
+    def recall(self, key: object) -> VReg | None:
+        made_at, reg = self._copies.get(key, (-_COPY_LIFE - 1, None))
+        return self.remember(key, reg) if reg and len(self.blocks[-1].body) - made_at <= _COPY_LIFE else None
+
+    def remember(self, key: object, reg: VReg) -> VReg:
+        self._copies[key] = len(self.blocks[-1].body), reg
+        return reg
+
+    def vector(self, words: Words) -> Operand:
+        return self.operand([self.held_in(word, self.vectors) for word in words])
+
+    def scalar(self, words: Words) -> Operand:
+        return self.operand([self.held_in(word, SGPR) for word in words])
+
+
+def _is_scc(operand: Operand) -> bool:
+    return isinstance(operand, VReg) and operand.regclass is SCC
+
+
+def move_opcode(destination: RegisterClass, source: RegisterClass) -> str:
+    if destination is SGPR:
+        return "s_mov_b32" if source is SGPR else "v_readfirstlane_b32"
+    if destination is AGPR:
+        return "v_accvgpr_mov_b32" if source is AGPR else "v_accvgpr_write_b32"
+    return "v_accvgpr_read_b32" if source is AGPR else "v_mov_b32"

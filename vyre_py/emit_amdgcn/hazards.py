@@ -1,0 +1,216 @@
+"""Keeps apart the instructions that the hardware does not interlock, along every path that leads from one to the other.
+
+The tables have the hazards of the instructions that this back end writes, and no others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from .listing import (
+    ANY,
+    DIV_FMAS,
+    DPP,
+    LDS,
+    MATRIX,
+    READ_LANE,
+    SALU,
+    SCALARS,
+    SET_MODE,
+    SMEM,
+    TRANSCENDENTAL,
+    VALU,
+    VCC_BITS,
+    VECTORS,
+    VMEM,
+    Line,
+    Section,
+    flow_forward,
+    successors,
+)
+
+_NEVER = 1000
+_MAX_NOP_STATES = 16
+
+
+def _wait_states(line: Line) -> int:
+    return int(line.operands) + 1 if line.opcode == "s_nop" else bool(line.opcode)
+
+
+@dataclass(frozen=True, slots=True)
+class _Hazard:
+    #: The kinds of the two instructions, and what they must have in common.
+    first: int
+    second: int
+    clash: Callable[[Line, Line], object]
+    #: How much must lie between them, and how much each instruction counts for.
+    distance: int
+    weight: Callable[[Line], int] = _wait_states
+    #: The opcode and operands that end the hazard. Without one it is padded.
+    cure: tuple[str, str] | None = None
+
+
+def _reads(among: int) -> Callable[[Line, Line], int]:
+    return lambda first, second: first.writes & second.reads & among
+
+
+def _overwrites_wide_data(store: Line, line: Line) -> bool:
+    return store.payload.bit_count() > 2 and bool(store.payload & line.writes)
+
+
+def _reads_transcendental(first: Line, second: Line) -> bool:
+    return bool(first.writes & second.reads) and not second.kind & TRANSCENDENTAL
+
+
+def _spoils_a_replay(first: Line, second: Line) -> int:
+    """A page fault restarts a run of accesses, so none may overwrite what any reads, in a register or in memory."""
+    is_store_after_load = bool(first.writes) and "load" not in second.opcode
+    return (first.writes | second.writes) & (first.reads | second.reads) or is_store_after_load
+
+
+def _clause(kind: int) -> _Hazard:
+    return _Hazard(kind, kind, _spoils_a_replay, 1, lambda line: 0 if line.kind & kind or not line.opcode else 1)
+
+
+def _mfma(shapes: str, to_result: int, to_other_sums: int, to_old_sums: int) -> list[_Hazard]:
+    def when(clash: Callable[[Line, Line], object]) -> Callable[[Line, Line], object]:
+        return lambda first, second: shapes in first.opcode and clash(first, second)
+
+    def uses_result(first: Line, second: Line) -> int:
+        return first.writes & (second.reads & ~second.payload if second.kind & MATRIX else second.reads | second.writes)
+
+    def adds_to_part(first: Line, second: Line) -> bool:
+        is_chained = first.writes == second.payload and first.opcode == second.opcode
+        return bool(first.writes & second.payload) and not is_chained
+
+    def overwrites_sums(first: Line, second: Line) -> bool:
+        return bool(first.payload & second.writes) and not second.kind & MATRIX
+
+    return [
+        _Hazard(MATRIX, VALU | VMEM | LDS, when(uses_result), to_result),
+        _Hazard(MATRIX, MATRIX, when(adds_to_part), to_other_sums),
+        _Hazard(MATRIX, VALU | VMEM | LDS, when(overwrites_sums), to_old_sums),
+    ]
+
+
+def _cdna(wide_store: int, passes: int, beyond_result: int, beyond_sums: int) -> list[_Hazard]:
+    """`passes` is how long a 16x16 MFMA takes; a 32x32 one takes twice that."""
+    return [
+        _Hazard(VALU, VMEM, _reads(SCALARS), 5),
+        _Hazard(VALU, READ_LANE, _reads(SCALARS), 4),
+        _Hazard(VALU, DIV_FMAS, _reads(VCC_BITS), 4),
+        _Hazard(ANY, DPP, _reads(VECTORS), 2),
+        _Hazard(VMEM, VALU, _overwrites_wide_data, wide_store),
+        _Hazard(SET_MODE, SET_MODE, lambda first, second: True, 2),
+        _Hazard(VALU, MATRIX, lambda first, second: not first.kind & MATRIX and first.writes & second.reads, 2),
+        _clause(SMEM),
+        _clause(VMEM),
+        *_mfma("_16x16", passes + beyond_result, passes + beyond_sums, passes - 1),
+        *_mfma("_32x32", 2 * passes + beyond_result, 2 * passes + beyond_sums, 2 * passes - 1),
+    ]
+
+
+_SINCE_GFX942 = [
+    _Hazard(VALU, VALU, _reads(SCALARS), 2),
+    _Hazard(VALU, READ_LANE, _reads(VECTORS), 1),
+    _Hazard(TRANSCENDENTAL, VALU, _reads_transcendental, 1),
+]
+_DRAIN_VALU = ("s_waitcnt_depctr", "depctr_va_vdst(0)")
+
+
+def _vector_instructions(line: Line) -> int:
+    return _NEVER if (line.opcode, line.operands) == _DRAIN_VALU else bool(line.kind & VALU)
+
+
+_WMMA_FACTORS = _Hazard(
+    MATRIX,
+    MATRIX,
+    lambda first, second: first.writes & second.reads & ~second.payload,
+    1,
+    _vector_instructions,
+    ("v_nop", ""),
+)
+_HAZARDS = {
+    "gfx90a": _cdna(wide_store=1, passes=8, beyond_result=3, beyond_sums=0),
+    "gfx942": _cdna(wide_store=2, passes=4, beyond_result=3, beyond_sums=1) + _SINCE_GFX942,
+    "gfx950": _cdna(wide_store=2, passes=4, beyond_result=4, beyond_sums=2) + _SINCE_GFX942,
+    "gfx1100": [_WMMA_FACTORS, _Hazard(TRANSCENDENTAL, VALU, _reads(VECTORS), 6, _vector_instructions, _DRAIN_VALU)],
+    "gfx1201": [_WMMA_FACTORS],
+}
+
+
+def pad_hazards(sections: list[Section], target: str) -> None:
+    if target == "gfx1201":
+        flow_forward(sections, (0, 0, 0), _await_scalar_writes, lambda x, y: (x[0] | y[0], x[1] | y[1], x[2] | y[2]))
+    _Padder(sections, _HAZARDS[target]).run()
+
+
+class _Padder:
+    def __init__(self, sections: list[Section], hazards: list[_Hazard]) -> None:
+        self.sections = sections
+        self.predecessors: list[list[int]] = [[] for _ in sections]
+        for number, following in enumerate(successors(sections)):
+            for successor in following:
+                self.predecessors[successor].append(number)
+        kinds = {line.kind for section in sections for line in section.lines}
+        hazards = [hazard for hazard in hazards if any(kind & hazard.first for kind in kinds)]
+        self.by_second = {kind: [hazard for hazard in hazards if kind & hazard.second] for kind in kinds}
+
+    def run(self) -> None:
+        """A loop's foot is not padded yet when its head looks back at it, which can only make the head more careful."""
+        for number, section in enumerate(self.sections):
+            padded: list[Line] = []
+            for line in section.lines:
+                states = 0
+                for hazard in self.by_second[line.kind]:
+                    shortfall = max(self._shortfalls(hazard, line, number, padded), default=0)
+                    if shortfall and hazard.cure:
+                        padded.append(Line(*hazard.cure))
+                    else:
+                        states = max(states, shortfall)
+                for left in range(states, 0, -_MAX_NOP_STATES):
+                    padded.append(Line("s_nop", str(min(left, _MAX_NOP_STATES) - 1)))
+                padded.append(line)
+            section.lines = padded
+
+    def _shortfalls(self, hazard: _Hazard, second: Line, number: int, before: list[Line]) -> Iterator[int]:
+        paths, seen = [(number, before, hazard.distance)], set[tuple[int, int]]()
+        while paths:
+            number, lines, left = paths.pop()
+            for first in reversed(lines):
+                if first.kind & hazard.first and hazard.clash(first, second):
+                    yield left
+                    break
+                if (left := left - hazard.weight(first)) <= 0:
+                    break
+            else:
+                unseen = [each for each in self.predecessors[number] if (each, left) not in seen]
+                seen.update((each, left) for each in unseen)
+                paths += ((each, self.sections[each].lines, left) for each in unseen)
+
+
+_EVEN_SGPRS = SCALARS // 3
+
+
+def _await_scalar_writes(entering: tuple[int, int, int], lines: list[Line]) -> tuple[tuple[int, int, int], list[Line]]:
+    """On gfx1201, once a VALU has read an SGPR pair, a later write to it is not seen until it is waited for."""
+    (watched, by_salu, by_valu), waited = entering, []
+    for line in lines:
+        if line.kind & (SALU | VALU):
+            waits, stale = [], line.reads & by_valu if line.kind & VALU else 0
+            if line.reads & by_salu:
+                waits, by_salu = ["depctr_sa_sdst(0)"], 0
+            for name, registers in (("depctr_va_sdst(0)", SCALARS & ~VCC_BITS), ("depctr_va_vcc(0)", VCC_BITS)):
+                if stale & registers:
+                    waits, by_valu = [*waits, name], by_valu & ~registers
+            if waits:
+                waited.append(Line("s_waitcnt_depctr", " ".join(waits)))
+            if line.kind & VALU:
+                pairs = (line.reads | (line.reads & SCALARS) >> 1) & _EVEN_SGPRS
+                watched |= pairs * 3
+                by_valu |= line.writes & watched
+            else:
+                by_salu |= line.writes & watched
+        waited.append(line)
+    return (watched, by_salu, by_valu), waited

@@ -1,0 +1,110 @@
+"""Final instructions, as the passes after allocation see them.
+
+A set of registers is a mask: a bit for each SGPR, VGPR and AGPR, and three that stand for accesses in flight.
+"""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+FIRST_BITS = {"s": 0, "v": 128, "a": 384}
+VCC_BITS = 3 << 106
+SCALARS, VECTORS = (1 << 128) - 1, (1 << 640) - (1 << 128)
+GLOBAL_LOADS, GLOBAL_STORES, LDS_ACCESSES = (1 << bit for bit in range(640, 643))
+
+# Kinds of instruction. One may be of several.
+ANY, SALU, VALU, SMEM, VMEM, LDS, TRANSCENDENTAL, DPP, READ_LANE, DIV_FMAS, MATRIX, SET_MODE = (
+    1 << bit for bit in range(12)
+)
+_KINDS = {
+    ANY: ".",
+    SALU: "s_(?!load|c?branch|barrier|endpgm|wait|nop|denorm)",
+    VALU: "v_",
+    SMEM: "s_load",
+    VMEM: "(global|scratch|buffer)_(load|store|atomic|wbl2)",
+    LDS: "ds_",
+    TRANSCENDENTAL: "v_(exp|log|rcp|rsq|sqrt|sin|cos)_",
+    DPP: ".*_dpp",
+    READ_LANE: "v_read",
+    DIV_FMAS: "v_div_fmas",
+    MATRIX: "v_(mfma|wmma)",
+    SET_MODE: "s_setreg",
+}
+
+
+@functools.cache
+def _kind_of(opcode: str) -> int:
+    return sum(kind for kind, pattern in _KINDS.items() if re.match(pattern, opcode))
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    """An instruction. With no opcode it is a comment, or only says by `reads` what must be waited for."""
+
+    opcode: str
+    operands: str = ""
+    writes: int = 0
+    reads: int = 0
+    #: Those of `reads` that are a store's data, or a matrix instruction's sums.
+    payload: int = 0
+    comment: str = ""
+    kind: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kind = _kind_of(self.opcode)
+
+    @property
+    def target(self) -> str | None:
+        return self.operands if self.opcode.startswith(("s_branch", "s_cbranch")) else None
+
+    @property
+    def runs_on(self) -> bool:
+        return self.opcode not in ("s_branch", "s_endpgm")
+
+
+@dataclass(eq=False, slots=True)
+class Section:
+    """A basic block of the wave."""
+
+    label: str
+    lines: list[Line]
+
+
+def successors(sections: Sequence[Section]) -> list[list[int]]:
+    numbers = {section.label: number for number, section in enumerate(sections)}
+    found = []
+    for number, section in enumerate(sections):
+        last = section.lines[-1] if section.lines else Line("")
+        found.append([numbers[last.target]] if last.target else [])
+        found[-1] += [number + 1] * last.runs_on
+    return found
+
+
+State = TypeVar("State")
+
+
+def flow_forward(
+    sections: Sequence[Section],
+    entry: State,
+    run: Callable[[State, list[Line]], tuple[State, list[Line]]],
+    join: Callable[[State, State], State],
+) -> None:
+    """Rewrites each section by `run`, given a state that covers every path to it. `join` must only ever add."""
+    following, entering, pending = successors(sections), {0: entry}, [0]
+    rewritten: dict[int, list[Line]] = {}
+    while pending:
+        number = heapq.heappop(pending)
+        leaving, rewritten[number] = run(entering[number], sections[number].lines)
+        for successor in following[number]:
+            joined = join(entering[successor], leaving) if successor in entering else leaving
+            if joined != entering.get(successor):
+                entering[successor] = joined
+                if successor not in pending:
+                    heapq.heappush(pending, successor)
+    for number, section in enumerate(sections):
+        section.lines = rewritten.get(number, [])

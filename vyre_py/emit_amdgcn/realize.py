@@ -1,0 +1,148 @@
+"""Turns allocated code into final instructions: names registers, and spells out moves, spills and guards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..lower.regalloc import Move, Placed, RegisterClass
+from ..lower.regalloc.machine import regs_of
+from .code import AGPR, SCALAR_SLOT, SCC, SGPR, SLOT, TRANSFER, VCC, VGPR, WHOLE, Gcn, move_opcode
+from .frame import MAX_SCRATCH_OFFSET, Frame
+from .inputs import FIND_SYMBOL
+from .listing import DPP, FIRST_BITS, VCC_BITS, Line, Section
+
+
+class Register(NamedTuple):
+    """One or more that are consecutive, or a slot that is no register."""
+
+    regclass: RegisterClass
+    first: int
+    size: int = 1
+
+    @property
+    def bits(self) -> int:
+        if self.regclass in (SCC, VCC):
+            return VCC_BITS * (self.regclass is VCC)
+        return (1 << self.size) - 1 << FIRST_BITS[self.regclass.name] + self.first
+
+    def __str__(self) -> str:
+        if self.regclass is VCC:
+            return "vcc" if self.size == 2 else "vcc_lo"
+        span = f"[{self.first}:{self.first + self.size - 1}]" if self.size > 1 else self.first
+        return f"{self.regclass.name}{span}"
+
+
+def _line(opcode: str, result: Register | None, *sources: Register | str, suffix: str = "") -> Line:
+    reads = 0
+    for source in sources:
+        reads |= source.bits if isinstance(source, Register) else 0
+    operands = ", ".join(map(str, (result, *sources) if result else sources))
+    return Line(opcode, f"{operands} {suffix}".rstrip(), result.bits if result else 0, reads)
+
+
+def realize(frame: Frame) -> list[Section]:
+    realizer, sections = _Realizer(frame), []
+    for block, items in zip(frame.allocation.blocks, frame.allocation.code, strict=True):
+        sections.append(Section(block.label, [line for item in items for line in realizer.lines(item)]))
+    if frame.first_sgpr:  # the descriptor is the queue's, and this wave's part lies at an offset
+        low, high, offset = (Register(SGPR, number) for number in (0, 1, frame.wave_offset_sgpr))
+        sections[0].lines[:0] = _line("s_add_u32", low, low, offset), _line("s_addc_u32", high, high, "0")
+    return sections
+
+
+class _Realizer:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.chip = frame, frame.chip
+
+    def _register(self, regclass: RegisterClass, number: int, size: int = 1) -> Register:
+        frame = self.frame
+        if regclass is WHOLE:
+            return Register(VGPR, frame.first_whole + number, size)
+        if regclass is SLOT and number < frame.slots_in_agprs:
+            return Register(AGPR, frame.first_slot_agpr + number)
+        offsets = {SGPR: frame.first_sgpr, SLOT: -frame.slots_in_agprs}
+        return Register(regclass, number + offsets.get(regclass, 0), self.chip.mask_words if regclass is VCC else size)
+
+    def lines(self, item: Placed[Gcn] | Move) -> Iterator[Line]:
+        if isinstance(item, Move):
+            yield from self._move(*(self._register(item.regclass, each) for each in (item.destination, item.source)))
+            return
+        instruction = item.instruction
+        defs, uses = (
+            [
+                self._register(regs[0].regclass, first, len(regs))
+                for regs, first in zip(map(regs_of, side), firsts, strict=True)
+            ]
+            for side, firsts in ((instruction.defs, item.defs), (instruction.uses, item.uses))
+        )
+        if instruction.opcode == TRANSFER:
+            yield from self._move(defs[0], uses[0])
+        elif instruction.opcode == FIND_SYMBOL:
+            yield from _find_symbol(defs[0], instruction.operands.split()[-1], self.chip.has_short_pc)
+        elif instruction.is_guarded:
+            yield _line(f"s_and_saveexec_b{self.chip.wave}", defs[-1], uses[-1])
+            yield _plain(instruction, defs, uses, -1)
+            yield _line(f"s_mov_b{self.chip.wave}", None, self.chip.exec, defs[-1])
+        elif instruction.opcode or not defs:
+            yield _plain(instruction, defs, uses, None)
+
+    def _move(self, destination: Register, source: Register) -> Iterator[Line]:
+        classes = destination.regclass, source.regclass
+        if classes in ((SLOT, SLOT), (SCALAR_SLOT, SCALAR_SLOT)):
+            # Only an edge moves one slot to another, and VCC holds nothing there.
+            between = Register(VGPR, self.frame.first_temporary) if SLOT in classes else Register(VCC, 0)
+            yield from self._move(between, source)
+            yield from self._move(destination, between)
+        elif source.regclass is SCALAR_SLOT:
+            yield _line("v_readlane_b32", destination, *self._lane(source))
+        elif destination.regclass is SCALAR_SLOT:
+            holder, lane = self._lane(destination)
+            yield _line("v_writelane_b32", holder, source, lane)
+        elif SLOT in classes:
+            yield from self._scratch(destination, source)
+        else:
+            yield _line(move_opcode(*classes), destination, source)
+
+    def _lane(self, slot: Register) -> tuple[Register, str]:
+        holder, lane = divmod(slot.first, self.chip.wave)
+        return Register(VGPR, self.frame.first_scalar_slot + holder), str(lane)
+
+    def _scratch(self, destination: Register, source: Register) -> Iterator[Line]:
+        is_load = source.regclass is SLOT
+        offset, address = 4 * (source if is_load else destination).first, None
+        if offset > MAX_SCRATCH_OFFSET:
+            yield _line("v_mov_b32", address := Register(VGPR, self.frame.first_temporary + 1), hex(offset))
+            offset = 0
+        result, data = (destination, ()) if is_load else (None, (source,))
+        name, suffix = "load_b32" if is_load else "store_b32", f"offset:{offset}" * bool(offset)
+        if self.chip.has_scratch_instructions:
+            line = _line(f"scratch_{name}", result, address or "off", *data, "off", suffix=suffix)
+        else:
+            fields = (*data, address or "off", Register(SGPR, 0, 4), "0")
+            line = _line(f"buffer_{name}", result, *fields, suffix="offen" if address else suffix)
+        line.comment = "reload" if is_load else "spill"
+        yield line
+
+
+def _plain(instruction: Gcn, defs: list[Register], uses: list[Register], end: int | None) -> Line:
+    """The operands from `end` on belong to the guard."""
+    line = Line(instruction.opcode, instruction.operands.format(*defs, *uses), comment=instruction.comment)
+    for register in defs[:end]:
+        line.writes |= register.bits
+    for register in uses[:end]:
+        line.reads |= register.bits
+    # A lane that DPP passes over keeps its old value, so the hardware reads that too.
+    line.reads |= instruction.awaits | line.writes * bool(line.kind & DPP)
+    line.payload = 0 if instruction.payload is None else uses[instruction.payload].bits
+    return line
+
+
+def _find_symbol(result: Register, symbol: str, extends_pc: bool) -> Iterator[Line]:
+    """Each relocation counts from its own literal, which lies that many bytes past the address that was read."""
+    low, high = Register(SGPR, result.first), Register(SGPR, result.first + 1)
+    yield _line("s_getpc_b64", result)
+    if extends_pc:
+        yield _line("s_sext_i32_i16", high, high)
+    yield _line("s_add_u32", low, low, f"{symbol}@rel32@lo+{4 + 4 * extends_pc}")
+    yield _line("s_addc_u32", high, high, f"{symbol}@rel32@hi+{12 + 4 * extends_pc}")

@@ -1,0 +1,148 @@
+"""Selection of float arithmetic and conversions. Whether f32 flushes is a mode of the whole kernel."""
+
+from __future__ import annotations
+
+from ..descriptor.literals import float_bits
+from ..lower import opcodes as k
+from ..lower.analyses.floats import may_be_signalling
+from ..lower.ir import F32, F64, I32, Op, Opcode, Value
+from ..lower.regalloc import VReg
+from . import opcodes as amd
+from .alu import Input, Source, emit_valu, float_source, valu
+from .code import SGPR, VCC, Code, Words
+from .select_conditions import Selector, giving
+from .select_integers import word_op
+
+#: {f} is the first operand's type and {r} the result's.
+OPCODES = {
+    k.FADD: "v_add_{f}",
+    k.FMUL: "v_mul_{f}",
+    k.FMA: "v_fma_{f}",
+    k.FMIN: "v_min_{f}",
+    k.FMAX: "v_max_{f}",
+    k.FLOOR: "v_floor_{f}",
+    k.CEIL: "v_ceil_{f}",
+    k.TRUNC: "v_trunc_{f}",
+    k.RINT: "v_rndne_{f}",
+    k.FCONVERT: "v_cvt_{r}_{f}",
+    k.U2F: "v_cvt_{r}_u32",
+    k.S2F: "v_cvt_{r}_i32",
+    k.F2U: "v_cvt_u32_{f}",
+    k.F2S: "v_cvt_i32_{f}",
+}
+
+
+def _simple(code: Code, op: Op) -> Words:
+    (result,) = op.results
+    opcode = op.attr if op.code is amd.BARE else OPCODES[op.code].format(f=op.args[0].type, r=result.type)
+    inputs = (float_source(code, arg) if arg.type.is_float else arg for arg in op.args)
+    words = valu(code, opcode, *inputs, size=code.size_of(result.type))
+    # A uniform integer goes back to the scalar unit, and takes what follows from it along.
+    return (code.held_in(words[0], SGPR),) if op.code in (k.F2U, k.F2S) and result not in code.divergent else words
+
+
+def _negated(given: Source) -> Source:
+    return Source(given.words, True, given.form[1:] if given.form.startswith("-") else "-" + given.form)
+
+
+def _subtract(code: Code, op: Op) -> Words:
+    x, y = (float_source(code, arg) for arg in op.args)
+    return valu(code, "v_sub_f32", x, y) if op.args[0].type is F32 else valu(code, "v_add_f64", x, _negated(y), size=2)
+
+
+def quiet(code: Code, value: Value) -> Source:
+    """Min and max would pass a signalling NaN on, and must drop it."""
+    given = float_source(code, value)
+    is_reduced = value.op is not None and value.op.code is amd.DPP and value.op.attr[1] is not None
+    if is_reduced or not may_be_signalling(value):
+        return given
+    if value.type is F64:
+        return Source(valu(code, "v_max_f64", given, given, size=2), True)
+    if not (reg := code.recall((quiet, value))):
+        emit_valu(code, "v_max_f32", [reg := code.remember((quiet, value), VReg(code.vectors))], (given, given))
+    return Source((reg,), True)
+
+
+def _extreme(code: Code, op: Op) -> Words:
+    type_, name, operands = op.args[0].type, op.code.name[1:], op.args
+    for value, other in (op.args, op.args[::-1]):
+        if type_ is F32 and code.use_counts[value] == 1 and (inner := value.made_by(op.code)):
+            operands = (*inner, other)
+    opcode = f"v_{name}{'3' * (len(operands) == 3)}_{type_}"
+    return valu(code, opcode, *(quiet(code, each) for each in operands), size=code.size_of(type_))
+
+
+def _on_sign(opcode: Opcode, mask: int) -> Selector:
+    def compute(code: Code, op: Op) -> Words:
+        *low, high = code.words(op.args[0])
+        return (*low, word_op(code, opcode, high, mask))
+
+    return giving(compute)
+
+
+def _copy_sign(code: Code, op: Op) -> Words:
+    *low, high = code.words(op.args[0])
+    return (*low, *valu(code, "v_bfi_b32", I32.sign - 1, high, code.words(op.args[1])[-1]))
+
+
+def _divide(code: Code, op: Op) -> Words:
+    """Scales both operands into a safe range, refines a reciprocal, then undoes the scaling and fixes special cases."""
+    type_ = op.args[0].type
+    size = code.size_of(type_)
+
+    def step(name: str, *inputs: Input) -> Source:
+        return Source(valu(code, f"v_{name}_{type_}", *inputs, size=size), True)
+
+    def scaled(which: Source, flag: VReg) -> Source:
+        results = tuple(VReg(code.vectors) for _ in range(size))
+        emit_valu(code, f"v_div_scale_{type_}", [code.operand(results), flag], (which, divisor, dividend))
+        return Source(results, True)
+
+    def set_mode(keeps_subnormals: bool) -> None:
+        if type_ is F32 and code.function.flushes:
+            code.emit_text(code.chip.denormal_modes[keeps_subnormals])
+
+    dividend, divisor = (Source(tuple(code.held_in(w, code.vectors) for w in code.words(arg))) for arg in op.args)
+    one = Source(code.words(Value(type_, float_bits(1.0, type_.bits))), True)
+    below = scaled(divisor, VReg(VCC))
+    inverse = step("rcp", below)
+    above = scaled(dividend, was_scaled := VReg(VCC))
+    set_mode(keeps_subnormals=True)
+    for _ in range(size):
+        inverse = step("fma", step("fma", _negated(below), inverse, one), inverse, inverse)
+    quotient = step("mul", above, inverse)
+    if type_ is F32:
+        quotient = step("fma", step("fma", _negated(below), quotient, above), inverse, quotient)
+    residual = step("fma", _negated(below), quotient, above)
+    set_mode(keeps_subnormals=False)
+    results = tuple(VReg(code.vectors) for _ in range(size))
+    emit_valu(code, f"v_div_fmas_{type_}", [code.operand(results)], (residual, inverse, quotient), was_scaled)
+    return step("div_fixup", Source(results), divisor, dividend).words
+
+
+def _encode(code: Code, op: Op) -> Words:
+    (half,) = valu(code, "v_cvt_f16_f32", float_source(code, op.args[0]))
+    code.low_halves[op.results[0]] = half
+    return (half if code.chip.is_cdna else word_op(code, k.AND, half, 0xFFFF),)  # RDNA leaves the high half as it was
+
+
+def _decode(code: Code, op: Op) -> Words:
+    (bits,) = op.args
+    masked = bits.made_by(k.AND)
+    half = code.low_halves.get(bits, code.words(masked[0] if masked and masked[1].bits == 0xFFFF else bits)[0])
+    # A constant operand would be read as an f16's spelling, not as its bits.
+    return valu(code, "v_cvt_f32_f16", code.held_in(half, SGPR) if isinstance(half, int) else half)
+
+
+SELECTORS: dict[Opcode, Selector] = {
+    **dict.fromkeys((*OPCODES, amd.BARE), giving(_simple)),
+    **dict.fromkeys((k.FMIN, k.FMAX), giving(_extreme)),
+    k.FSUB: giving(_subtract),
+    k.FDIV: giving(_divide),
+    k.FNEG: _on_sign(k.XOR, I32.sign),
+    k.FABS: _on_sign(k.AND, I32.sign - 1),
+    k.COPYSIGN: giving(_copy_sign),
+    k.FLUSH: giving(lambda code, op: valu(code, "v_mul_f32", float_bits(1.0, 32), float_source(code, op.args[0]))),
+    k.ENCODE: giving(_encode),
+    k.DECODE: giving(_decode),
+}

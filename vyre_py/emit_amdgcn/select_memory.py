@@ -1,0 +1,135 @@
+"""Selection of loads, stores, atomics and barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..descriptor import MemoryOrdering
+from ..lower import opcodes as k
+from ..lower.ir import TRUE, Access, Op, Opcode, Space, Value
+from ..lower.names import as_comment
+from ..lower.regalloc import Tuple, VReg
+from .addressing import is_scalar_load
+from .chips import Scope
+from .code import SGPR, VGPR, Code, Field, Words
+from .listing import GLOBAL_LOADS, GLOBAL_STORES, LDS_ACCESSES
+from .opcodes import LOCATE
+from .select_conditions import Selector
+
+#: The names in global memory and in LDS, and the letter of the type.
+_ATOMICS = {
+    "add": ("add", "add", "u"),
+    "umin": ("min", "min", "u"),
+    "umax": ("max", "max", "u"),
+    "smin": ("min", "min", "i"),
+    "smax": ("max", "max", "i"),
+    "and": ("and", "and", "b"),
+    "or": ("or", "or", "b"),
+    "xor": ("xor", "xor", "b"),
+    "exchange": ("swap", "storexchg", "b"),
+    "compare_exchange": ("cmpswap", "cmpstore", "b"),
+}
+_RELEASES = (MemoryOrdering.Release, MemoryOrdering.AcqRel, MemoryOrdering.SeqCst)
+_ACQUIRES = (MemoryOrdering.Acquire, MemoryOrdering.AcqRel, MemoryOrdering.SeqCst)
+
+
+def _is_shared(access: Access) -> bool:
+    return access.buffer.space is Space.SHARED
+
+
+def _offset(access: Access) -> str:
+    offset = access.buffer.arena_offset + access.offset
+    return f"offset:{offset}" * bool(offset)
+
+
+def _parts(code: Code, address: Value) -> tuple[Words, Words] | None:
+    """A base in SGPRs and a 32-bit offset, if the address is had that way."""
+    if (parts := address.made_by(LOCATE)) and code.is_scalar(parts[0]):
+        return code.words(parts[0]), code.words(parts[1])
+    return (code.words(address), (0,)) if code.is_scalar(address) else None
+
+
+def _access(
+    code: Code, op: Op, opcode: str, size: int = 0, data: Sequence[Words] = (), modifiers: str = ""
+) -> Sequence[VReg]:
+    """Returns the `size` registers that it loads. Under a guard they start as zero."""
+    (guard, address), access = op.args[:2], op.attr
+    parts = None if _is_shared(access) else _parts(code, address)
+    fields: list[Field] = [code.vector(parts[1] if parts else code.words(address)), *map(code.vector, data)]
+    if not _is_shared(access):
+        fields.append(code.scalar(parts[0]) if parts else "off")
+    results, hidden, tied = [VReg(VGPR) for _ in range(size)], [], None
+    mask = None if guard is TRUE else code.scalar(code.words(guard))
+    if mask and size:
+        tied = sum(not isinstance(field, str) for field in fields)
+        hidden = [Tuple([code.copy(0, VGPR) for _ in results], min(size, code.chip.vector_tuple_align))]
+    defs = [code.operand(results, tied=tied)] if size else []
+    suffix, comment = f"{_offset(access)} {modifiers}".strip(), as_comment(access.buffer.name)
+    instruction = code.emit(opcode, defs, *fields, suffix=suffix, hidden=hidden, guard=mask, comment=comment)
+    instruction.payload = 1 if data else None
+    return results
+
+
+def _give(code: Code, op: Op, regs: Sequence[VReg]) -> None:
+    size = len(regs) // len(op.results)
+    code.places.update((result, tuple(regs[size * at : size * at + size])) for at, result in enumerate(op.results))
+
+
+def _load(code: Code, op: Op) -> None:
+    access = op.attr
+    bits = 8 * access.size * access.count
+    size = max(bits // 32, 1)
+    if op.args[0] is TRUE and is_scalar_load(op, code.divergent):
+        base, offset = _parts(code, op.args[1]) or (code.words(op.args[1]), (0,))
+        regs = [VReg(SGPR) for _ in range(size)]
+        fields: list[Field] = [code.scalar(base), hex(access.offset) if offset == (0,) else code.scalar(offset)]
+        suffix, comment = _offset(access) * (offset != (0,)), as_comment(access.buffer.name)
+        code.emit(f"s_load_b{bits}", [code.operand(regs)], *fields, suffix=suffix, comment=comment)
+        return _give(code, op, regs)
+    letter = "b" if bits >= 32 else "i" if access.signed else "u"
+    return _give(code, op, _access(code, op, f"{'ds' if _is_shared(access) else 'global'}_load_{letter}{bits}", size))
+
+
+def _store(code: Code, op: Op) -> None:
+    access, values = op.attr, op.args[2:]
+    words = tuple(word for value in values for word in code.words(value))
+    if access.size < 4 and values[0] in code.low_halves:
+        words = (code.low_halves[values[0]],)
+    opcode = f"{'ds' if _is_shared(access) else 'global'}_store_b{8 * access.size * access.count}"
+    _access(code, op, opcode, data=[words])
+
+
+def _release(code: Code, scope: Scope) -> None:
+    code.emit_text(*scope.write_back)
+    code.emit("").awaits = LDS_ACCESSES | (GLOBAL_LOADS | GLOBAL_STORES) * scope.drains_global
+
+
+def _atomic(code: Code, op: Op) -> None:
+    access, (old,) = op.attr, op.results
+    global_name, shared_name, letter = _ATOMICS[access.operation]
+    type_ = f"{'f' if access.type.is_float else letter}{access.type.bits}"
+    # A compare-exchange has the new value first, except in CDNA's LDS.
+    data = [code.words(value) for value in op.args[:1:-1]]
+    is_shared = _is_shared(access)
+    gives = bool(code.use_counts[old]) or (is_shared and access.operation == "exchange")
+    scope, size = code.chip.workgroup if is_shared else code.chip.device, code.size_of(old.type) * gives
+    if access.ordering in _RELEASES:
+        _release(code, scope)
+    if is_shared:
+        opcode = f"ds_{shared_name}{'_rtn' * gives}_{type_}"
+        regs = _access(code, op, opcode, size, data[::-1] if code.chip.is_cdna else data)
+    else:
+        opcode = f"global_atomic_{global_name}_{type_}"
+        regs = _access(code, op, opcode, size, [sum(data, start=())], code.chip.atomic_modifiers[gives])
+    code.places[old] = tuple(regs)
+    if access.ordering in _ACQUIRES:
+        code.emit("").awaits = LDS_ACCESSES if is_shared else GLOBAL_LOADS | GLOBAL_STORES
+        code.emit_text(*scope.invalidate)
+
+
+def _barrier(code: Code, op: Op) -> None:
+    _release(code, code.chip.workgroup)
+    code.emit_text(*code.chip.barrier, *code.chip.workgroup.invalidate)
+
+
+SELECTORS: dict[Opcode, Selector] = {k.LOAD: _load, k.STORE: _store, k.ATOMIC: _atomic, k.BARRIER: _barrier}

@@ -1,0 +1,109 @@
+"""Waits for a memory access just before its register is next touched, and for no newer access than that one.
+
+Each counter is a queue of what its accesses will write, newest first. Where paths meet, queues are laid over each
+other from their newest ends, so a count is right whichever way the wave came.
+"""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+from typing import NamedTuple
+
+from .listing import GLOBAL_LOADS, GLOBAL_STORES, LDS, LDS_ACCESSES, SCALARS, SMEM, VMEM, Line, Section, flow_forward
+
+
+class _Counter(NamedTuple):
+    #: The instruction that waits, given the count.
+    wait: str
+    #: The highest count that means "wait".
+    most: int
+
+
+class _Counters(NamedTuple):
+    loads: _Counter
+    stores: _Counter
+    lds: _Counter
+    scalar_loads: _Counter
+    #: Whether a vector load may overwrite the result of an earlier one without waiting for it.
+    loads_write_in_order: bool = True
+
+
+_VM = _Counter("s_waitcnt vmcnt({})", 62)
+_SHORT_LGKM, _LGKM = (_Counter("s_waitcnt lgkmcnt({})", most) for most in (14, 62))
+_CDNA = _Counters(_VM, _VM, _SHORT_LGKM, _SHORT_LGKM)
+_COUNTERS = {
+    "gfx90a": _CDNA,
+    "gfx942": _CDNA,
+    "gfx950": _CDNA,
+    "gfx1100": _Counters(_VM, _Counter("s_waitcnt_vscnt null, {}", 62), _LGKM, _LGKM),
+    "gfx1201": _Counters(
+        _Counter("s_wait_loadcnt {}", 62),
+        _Counter("s_wait_storecnt {}", 62),
+        _Counter("s_wait_dscnt {}", 62),
+        _Counter("s_wait_kmcnt {}", 30),
+        loads_write_in_order=False,
+    ),
+}
+
+_Queues = dict[_Counter, list[int]]
+
+
+def insert_waits(sections: list[Section], target: str) -> None:
+    counters = _COUNTERS[target]
+
+    def run(entering: _Queues, lines: list[Line]) -> tuple[_Queues, list[Line]]:
+        queues, waited = dict(entering), list[Line]()
+        in_flight = _in_flight(queues)
+        for line in lines:
+            if in_flight & (line.reads | line.writes):
+                waited += _wait_for(line, queues, counters)
+                in_flight = _in_flight(queues)
+            if line.kind & (VMEM | LDS | SMEM):
+                in_flight |= _issue(line, queues, counters)
+            if line.opcode or line.comment:
+                waited.append(line)
+        return queues, waited
+
+    flow_forward(sections, _Queues(), run, _join)
+
+
+def _in_flight(queues: _Queues) -> int:
+    union = 0
+    for queue in queues.values():
+        for written in queue:
+            union |= written
+    return union
+
+
+def _join(one: _Queues, other: _Queues) -> _Queues:
+    return {
+        counter: [x | y for x, y in zip_longest(one.get(counter, ()), other.get(counter, ()), fillvalue=0)]
+        for counter in one | other
+    }
+
+
+def _issue(line: Line, queues: _Queues, counters: _Counters) -> int:
+    if line.kind & VMEM:
+        counter, token = (counters.loads, GLOBAL_LOADS) if line.writes else (counters.stores, GLOBAL_STORES)
+    else:
+        counter, token = (counters.lds, LDS_ACCESSES) if line.kind & LDS else (counters.scalar_loads, 0)
+    queue = queues[counter] = [line.writes | token, *queues.get(counter, ())]
+    if len(queue) > counter.most + 1:
+        queue[-2:] = [queue[-2] | queue[-1]]
+    return queue[0]
+
+
+def _wait_for(line: Line, queues: _Queues, counters: _Counters) -> list[Line]:
+    waits = []
+    for counter in dict.fromkeys((counters.loads, counters.stores, counters.lds, counters.scalar_loads)):
+        queue = queues.get(counter, [])
+        is_in_turn = counter is counters.loads and counters.loads_write_in_order and line.kind & VMEM
+        touched = line.reads if is_in_turn else line.reads | line.writes
+        count = next((age for age, written in enumerate(queue) if written & touched), None)
+        if count is not None:
+            count *= not any(written & SCALARS for written in queue)  # scalar loads finish in any order
+            queues[counter] = queue[:count]
+            waits.append(counter.wait.format(count).split(" ", 1))
+    if len(joint := [wait for wait in waits if wait[0] == "s_waitcnt"]) == 2:
+        waits = [["s_waitcnt", f"{joint[0][1]} {joint[1][1]}"], *(wait for wait in waits if wait not in joint)]
+    return [Line(opcode, operands) for opcode, operands in waits]
