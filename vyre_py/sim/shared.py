@@ -203,7 +203,7 @@ class SharedMemory:
                 raise Fault("pending-copy", problem, owners[at])
         for earlier, rivals in self._races.conflicts(against, cells, owners):
             racing = rivals != NOBODY
-            if access is Access.READ and earlier is Access.WRITE:
+            if access in (Access.READ, Access.ATOMIC_READ) and earlier is Access.WRITE:
                 racing &= ~self._stored_by_reader(cells, owners)
             if some(racing):
                 at = first(racing)

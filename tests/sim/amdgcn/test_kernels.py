@@ -5,6 +5,15 @@ import pytest
 from tests.sim.amdgcn import cases
 from tests.sim.amdgcn.clang import CHIPS
 
+VARIANTS = {
+    "O1": ("-O1",),
+    "Os": ("-Os",),
+    "long branches": ("-mllvm", "-amdgpu-s-branch-bits=5"),
+    "DPP scans": ("-mllvm", "-amdgpu-atomic-optimizer-strategy=DPP"),
+    "native float atomics": ("-munsafe-fp-atomics",),
+    "preloaded arguments": ("-mllvm", "-amdgpu-kernarg-preload-count=8"),
+}
+
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", cases.CASES)
@@ -12,9 +21,17 @@ def test_kernel(name, chip):
     cases.check(name, chip)
 
 
+def test_long_branches_and_dpp_scans():
+    text = cases.text_for("gfx942", *VARIANTS["long branches"], *VARIANTS["DPP scans"])
+    assert "post_getpc" in text
+    assert "row_bcast" in text
+    for name in ("collatz", "scan", "spill"):
+        cases.check(name, "gfx942", text)
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("level", ["-O1", "-Os"])
-@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", cases.CASES)
-def test_at_other_levels(name, chip, level):
-    cases.check(name, chip, cases.text_for(chip, level))
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants(variant, chip, name):
+    cases.check(name, chip, cases.text_for(chip, *VARIANTS[variant]))

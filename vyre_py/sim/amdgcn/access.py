@@ -140,6 +140,8 @@ def _store(space: str, width: Width, operands: Operands) -> Callable[[Waves], No
 def _atomic(space: str, atomic: updates.Atomic, operands: Operands, returns: bool) -> Callable[[Waves], None]:
     if space == "scratch":
         raise Refusal(UNKNOWN)
+    if space == "flat" and atomic.operands == 2:
+        operands.step.traits |= Trait.SWAPS_IN_LDS
     width, write = Width(atomic.size * atomic.operands), None
     if returns and space == "buffer":
         write = transfers.incoming(operands, _first_of(operands, width, atomic.size // 4), Width(atomic.size))

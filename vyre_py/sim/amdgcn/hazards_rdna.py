@@ -88,7 +88,12 @@ class ScalarWrites(Check):
             self._check(step, reads)
         if is_valu and reads:
             self._watched |= reads | (reads & _EVEN) << 2 | reads >> 2 & _EVEN
-        if step.traits & (Trait.VALU | Trait.SALU) and (written := step.writes & self._watched):
+        # The return address that a call writes is there by the time that the jump lands.
+        if (
+            step.traits & (Trait.VALU | Trait.SALU)
+            and not step.destination
+            and (written := step.writes & self._watched)
+        ):
             earlier = [(at, it, left) for at, it, registers in self._unfinished if (left := registers & ~written)]
             counter = (Counter.VA_VCC if written & _VCC else Counter.VA_SDST) if is_valu else Counter.SA_SDST
             self._unfinished = [*earlier, (line, counter, written)]

@@ -15,6 +15,7 @@ from vyre_py.sim.amdgcn.steps import Trait
 from vyre_py.sim.amdgcn.transfers import Width
 from vyre_py.sim.amdgcn.waves import Waves
 from vyre_py.sim.arrays import UNSIGNED
+from vyre_py.sim.faults import check_alignment
 
 _TRANSFER = re.compile(r"(read|load|write|store)(2|_2addr)?(st64|_stride64)?_(\w+)")
 _RENAMED = {"wrxchg": "swap", "storexchg": "swap", "cmpst": "cmpswap", "cmpstore": "cmpswap"}
@@ -41,7 +42,7 @@ def decode(name: str, operands: Operands) -> None:
     step.run = lambda waves: None if waves.is_idle else run(waves)
 
 
-def _locator(operands: Operands, offsets: list[int]) -> Callable[[Waves], list[Place]]:
+def _locator(operands: Operands, size: int, offsets: list[int]) -> Callable[[Waves], list[Place]]:
     text = operands.take()
     address, registers = operands.source(text, "u32", vector=True), operands.registers_of(text, "u32")
 
@@ -49,6 +50,8 @@ def _locator(operands: Operands, offsets: list[int]) -> Callable[[Waves], list[P
         if waves.spoilt & registers:
             unwritten.refuse(waves, registers, "an address")
         starts = waves.of_active(address(waves))
+        if len(offsets) > 1:
+            check_alignment(waves.active_threads, starts, size, "two-address access", "LDS")
         return [Place(Space.LDS, (starts + offset).astype(np.uint64)) for offset in offsets]
 
     return locate
@@ -56,7 +59,7 @@ def _locator(operands: Operands, offsets: list[int]) -> Callable[[Waves], list[P
 
 def _load(operands: Operands, width: Width, offsets: list[int]) -> Callable[[Waves], None]:
     write = transfers.incoming(operands, operands.take(), width._replace(size=width.size * len(offsets)))
-    locate = _locator(operands, offsets)
+    locate = _locator(operands, width.size, offsets)
 
     def run(waves: Waves) -> None:
         parts = [spaces.load(waves, place, width.size) for place in locate(waves)]
@@ -69,7 +72,7 @@ def _load(operands: Operands, width: Width, offsets: list[int]) -> Callable[[Wav
 
 
 def _store(operands: Operands, width: Width, offsets: list[int]) -> Callable[[Waves], None]:
-    locate = _locator(operands, offsets)
+    locate = _locator(operands, width.size, offsets)
     sources = [transfers.outgoing(operands, operands.take(), width) for _ in offsets]
 
     def run(waves: Waves) -> None:
@@ -84,8 +87,10 @@ def _atomic(name: str, operands: Operands) -> Callable[[Waves], None]:
     stem, _, kind = name.replace("_rtn", "").partition("_")
     atomic = updates.atomic_named(f"{_RENAMED.get(stem, stem)}_{kind}")
     write = transfers.incoming(operands, operands.take(), Width(atomic.size)) if "_rtn" in name else None
-    locate = _locator(operands, [operands.number("offset", range(1 << 16))])
+    locate = _locator(operands, atomic.size, [operands.number("offset", range(1 << 16))])
     sources = [transfers.outgoing(operands, operands.take(), Width(atomic.size)) for _ in range(atomic.operands)]
+    if stem.startswith("cmpst"):
+        operands.step.traits |= Trait.SWAPS_IN_LDS
     if stem == "cmpstore":
         # RDNA puts the new value first, and CDNA the one that is compared.
         sources.reverse()

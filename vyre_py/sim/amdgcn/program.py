@@ -13,6 +13,7 @@ from vyre_py.sim.amdgcn import hazards_cdna, hazards_rdna, limits, startup
 from vyre_py.sim.amdgcn.checks import Check
 from vyre_py.sim.amdgcn.decode import Kernel, decode
 from vyre_py.sim.amdgcn.machine import Machine
+from vyre_py.sim.amdgcn.steps import Trait
 from vyre_py.sim.amdgcn.symbols import Symbols
 from vyre_py.sim.amdgcn.syntax import Entry, Module
 from vyre_py.sim.amdgcn.waits import Waits
@@ -62,6 +63,7 @@ class Program:
         issued: Counter[range] = Counter()
         with np.errstate(all="ignore"):
             kernel = entry.decoded = entry.decoded if isinstance(entry.decoded, Kernel) else decode(module, entry)
+            swaps = bool(kernel.traits & Trait.SWAPS_IN_LDS)
             user = startup.user_sgprs(entry, memory, params, grid, block, shared_bytes)
             for batch in batches(
                 grid,
@@ -75,7 +77,7 @@ class Program:
                     instruction = kernel.instruction(position)
                     raise batch.error(Fault(violation.kind, violation.problem, 0), instruction.place, instruction.line)
                 lds, scratch = shared.SharedMemory(batch, lds_bytes), local.LocalMemory(batch, scratch_bytes)
-                context = Context(module, entry, self._symbols, batch, memory, lds, lds_bytes, scratch, counters)
+                context = Context(module, entry, self._symbols, batch, memory, lds, lds_bytes, swaps, scratch, counters)
                 waves = startup.start_waves(kernel, context, user)
                 Machine(kernel, waves, issued, max_steps or DEFAULT_MAX_STEPS).run(_checks(module))
         by_opcode: Counter[str] = Counter()

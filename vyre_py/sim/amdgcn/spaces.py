@@ -1,7 +1,6 @@
 """Moves rows of bytes to and from global memory, scratch and LDS, for some of the active lanes.
 
-Under HSA the hardware takes any alignment, but for an atomic. LDS is held to natural alignment all the same: it is
-slow without, and other drivers drop the low bits of the address.
+Under HSA the hardware takes any alignment, but for an atomic.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from vyre_py.sim import counters
 from vyre_py.sim.amdgcn.updates import Atomic
 from vyre_py.sim.amdgcn.waves import Waves
 from vyre_py.sim.arrays import ITEMS, Array, Mask, Poison, Threads
-from vyre_py.sim.faults import Fault, check_alignment, check_bounds
+from vyre_py.sim.faults import Fault, check_bounds
 
 
 class Space(enum.Enum):
@@ -37,15 +36,14 @@ def _items(waves: Waves, place: Place, size: int, verb: str) -> tuple[Threads, A
     """The access as the widest items that are all aligned: the thread and address of each, and their size."""
     context, threads, addresses = waves.context, waves.active_threads[place.lanes], place.addresses
     unit = size & -size
-    if place.space is Space.LDS:
-        check_bounds(threads, addresses, size, context.lds_bytes, verb, "LDS")
-        check_alignment(threads, addresses, 1 << (size - 1).bit_length(), verb, "LDS")
-        context.counters.bank_conflicts += counters.bank_conflicts(threads, addresses, unit)
-        # A wave's accesses happen in order, so only different waves can race.
-        threads = threads & -waves.shape[1]
-    elif verb != "atomic":
+    if verb != "atomic":
         unit |= int(np.bitwise_or.reduce(addresses))
         unit &= -unit
+    if place.space is Space.LDS:
+        check_bounds(threads, addresses, size, context.lds_bytes, verb, "LDS")
+        context.counters.bank_conflicts += counters.bank_conflicts(threads, addresses, unit) * (size // unit)
+        # A wave's accesses happen in order, so only different waves can race.
+        threads = threads & -waves.shape[1]
     if unit < size:
         threads = threads.repeat(size // unit)
         addresses = (addresses[:, None] + np.arange(0, size, unit, dtype=np.uint64)).ravel()
@@ -68,7 +66,9 @@ def load(waves: Waves, place: Place, size: int) -> tuple[Array, Poison]:
     context, access = waves.context, _items(waves, place, size, "load")
     if place.space is Space.GLOBAL:
         return _rows(context.memory.load(*access), None, size)
-    return _rows(*(context.lds if place.space is Space.LDS else context.scratch).load(*access), size)
+    if place.space is Space.SCRATCH:
+        return _rows(*context.scratch.load(*access), size)
+    return _rows(*context.lds.load(*access, atomic=context.swaps_in_lds), size)
 
 
 def store(waves: Waves, place: Place, rows: Array) -> None:

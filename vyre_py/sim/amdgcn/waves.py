@@ -35,6 +35,8 @@ class Context:
     memory: GlobalMemory
     lds: SharedMemory
     lds_bytes: int
+    #: A compare-and-swap loop starts from an atomic load, which looks like any other. So then all count as atomic.
+    swaps_in_lds: bool
     scratch: LocalMemory
     counters: Counters
 
