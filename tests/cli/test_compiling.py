@@ -12,7 +12,8 @@ import pytest
 import vyre_py as vy
 from tests.runtime import kernels
 from tests.runtime.kernels import compiled
-from vyre_py.emit_ptx.pipeline import STAGES
+from vyre_py.runtime.back_ends import back_end
+from vyre_py.targets import TARGETS
 
 PYTHON_SOURCE = """
 import vyre_py as vy
@@ -53,17 +54,26 @@ def test_emit_takes_the_compile_options(vyre):
     x[0] = kernel.unary(vy.UnOp.Sqrt, x[0]) + x[0]
     Path("root.json").write_text(kernel.descriptor().to_json())
     cases = {"-O1": {}, "-O0": {"optimize": False}, "-t9.0": {"target": "sm_90"}, "--ulp-budget=4": {"ulp_budget": 4}}
+    cases |= {"--max-registers=32": {"max_registers": 32}, "-tgfx1100": {"target": "gfx1100"}}
     texts = [vyre("emit", "root.json", word).out for word in cases]
     assert texts == [vy.compile(kernel, **options).text for options in cases.values()]
     assert len(set(texts)) == len(cases)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_each_stage_prints(vyre, stage):
-    status, out, _ = vyre("emit", "add.json", "--stage", stage)
-    assert status == 0
-    assert "add" in out
-    assert (".version" in out) == (stage == "ptx")
+@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
+def test_each_stage_prints(vyre, target):
+    stages, listed = back_end(TARGETS[target].isa).STAGES, " ".join(vyre("emit", "--help").out.split())
+    assert ", ".join(stages) in listed
+    for stage in stages:
+        status, out, _ = vyre("emit", "add.json", "-t", target, "--stage", stage)
+        assert (status, "add" in out) == (0, True)
+        assert (out == vy.compile(kernels.add(), target).text) == (stage == stages[-1])
+
+
+@pytest.mark.parametrize(("target", "stage"), [("sm_80", "amdgcn"), ("gfx942", "ptx")])
+def test_the_other_emitters_stage_is_bad_usage(vyre, target, stage):
+    status, _, err = vyre("emit", "add.json", "-t", target, "--stage", stage)
+    assert (status, f"'{stage}' is not a stage for {target}. Fix: use one of " in err) == (2, True)
 
 
 def test_standard_input(vyre, monkeypatch):
@@ -121,12 +131,13 @@ def test_verify_lists_every_fault_of_every_source(vyre, refusal):
     ("options", "binary", "abi"),
     [
         ([], "add.sm_80.cubin", "add.sm_80.abi.json"),
+        (["-t", "gfx942"], "add.gfx942.hsaco", "add.gfx942.abi.json"),
         (["-o", "new/k.bin"], "new/k.bin", "new/k.abi.json"),
         (["--abi", "k.json"], "add.sm_80.cubin", "k.json"),
     ],
 )
 def test_build(vyre, options, binary, abi):
-    kernel = compiled(kernels.add)
+    kernel = vy.compile(kernels.add(), "gfx942" if "gfx942" in options else "sm_80")
     report = f"wrote {binary} ({kernel.resources().registers} registers, 0 bytes spilled) and {abi}\n"
     assert vyre("build", "add.json", *options) == (0, report, "")
     assert Path(binary).read_bytes() == kernel.binary()
@@ -139,6 +150,7 @@ def test_build(vyre, options, binary, abi):
         ("emit add.json -o ./add.json", "would replace the source"),
         ("build add.json --abi add.json", "would replace the source"),
         ("build add.json -o k --abi k", "would be one file"),
+        ("build add.json --max-registers 3", "from 24 up"),
         ("build add.json -t sm_70", "no binaries for sm_70"),
         ("build add.json -o saxpy.json --abi .", "cannot write it"),
         ("build add.json --abi saxpy.json/abi.json", "cannot write it"),

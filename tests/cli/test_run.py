@@ -130,3 +130,11 @@ def test_hostile_names_give_distinct_files_inside_the_folder(vyre, folder):
     assert set(paths) == set(Path("out").iterdir())
     assert len({path.name.lower() for path in paths}) == len(names)
     assert not any(path.name.startswith((".", "-", "NUL")) for path in paths)
+
+
+def test_an_amd_target(vyre, refusal):
+    np.save("x.npy", np.arange(4, dtype=np.float32))
+    words = "run", "saxpy.json", "2", "x.npy", "zeros:4", "4", "--grid", "1", "-t", "gfx1201", "--max-registers", "24"
+    assert "AMDGCN does not run on CUDA" in refusal(*words, "--device", "cuda")
+    assert vyre(*words) == (0, "ran on sim\nwrote out/y.npy\n", "")
+    assert np.load("out/y.npy").tolist() == [0, 2, 4, 6]

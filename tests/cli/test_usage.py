@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 
 import vyre_py as vy
+from tests.runtime.hip_stand_in import HipStandIn
 from tests.runtime.stand_in import StandIn
 from vyre_py.cli import sources
-from vyre_py.runtime import cuda
+from vyre_py.runtime import cuda, hip
 from vyre_py.runtime.cuda_driver import CudaDriver
 from vyre_py.runtime.gpus import NoGpu
+from vyre_py.runtime.hip_driver import HipDriver
 from vyre_py.targets import TARGETS
 
 
@@ -36,8 +38,9 @@ def test_help(vyre, command):
         "emit add.json --target sm_81",
         "emit add.json --stage nowhere",
         "emit add.json -O2",
+        "emit add.json --max-registers many",
         "run add.json --grid 1,x",
-        "run add.json --device hip",
+        "run add.json --device metal",
         "run add.json --gird 1",
         "run add.json -g 1",
         "targets sm_80",
@@ -68,20 +71,23 @@ def test_so_is_a_closed_pipe():
 
 def test_targets_without_a_gpu(vyre, monkeypatch):
     def get_driver():
-        raise NoGpu("there is no NVIDIA driver", fix="install one")
+        raise NoGpu("there is no driver", fix="install one")
 
-    monkeypatch.setattr(cuda, "get_driver", get_driver)
+    for vendor in (cuda, hip):
+        monkeypatch.setattr(vendor, "get_driver", get_driver)
     status, out, _ = vyre("targets")
-    _, *rows, _, last = out.splitlines()
-    assert (status, last) == (0, "GPUs: none: there is no NVIDIA driver")
+    _, *rows, _, nvidia, amd = out.splitlines()
+    assert (status, nvidia, amd) == (0, "NVIDIA GPUs: none: there is no driver", "AMD GPUs: none: there is no driver")
     assert [row.split()[0] for row in rows] == list(TARGETS)
-    assert "cuda" not in out
+    assert "sim," not in out
 
 
 def test_targets_with_a_gpu(vyre, monkeypatch):
     driver = CudaDriver(StandIn())
     driver.call("cuInit", 0)
     monkeypatch.setattr(cuda, "get_driver", lambda: driver)
+    monkeypatch.setattr(hip, "get_driver", lambda: HipDriver(HipStandIn({})))
     lines = vyre("targets").out.splitlines()
     assert [line.split()[0] for line in lines if "sim, cuda" in line] == ["sm_70", "sm_75", "sm_80"]
-    assert lines[-1] == "GPUs: Stand-in 0 (sm_80)"
+    assert [line.split()[:5] for line in lines if "sim, hip" in line] == [["gfx942", "64", "64", "KiB", "yes"]]
+    assert lines[-2:] == ["NVIDIA GPUs: Stand-in 0 (sm_80)", "AMD GPUs: Stand-in 0 (gfx942)"]

@@ -16,11 +16,39 @@ def statuses(report):
     return {outcome.path.name: outcome.status for outcome in report.outcomes}
 
 
-def test_a_golden_is_the_text_under_one_comment(tmp_path):
-    golden.update({"saxpy": saxpy}, targets=vy.ComputeCapability.SM_90, dir=tmp_path)
-    text = (tmp_path / "saxpy.sm_90.ptx").read_text()
-    assert text.partition("\n")[2] == vy.compile(saxpy(), "sm_90").text
+@pytest.mark.parametrize(
+    ("target", "name", "comment"), [(vy.ComputeCapability.SM_90, "sm_90.ptx", "// "), ("gfx1100", "gfx1100.s", "; ")]
+)
+def test_a_golden_is_the_text_under_one_comment(tmp_path, target, name, comment):
+    golden.update({"saxpy": saxpy}, targets=target, dir=tmp_path)
+    text = (tmp_path / f"saxpy.{name}").read_text()
+    assert text.startswith(comment)
+    assert text.partition("\n")[2] == vy.compile(saxpy(), target).text
     assert vy.__version__ not in text
+    assert assembles(text, str(target))
+    assert golden.check({"saxpy": saxpy}, targets=target, dir=tmp_path)
+
+
+def test_amd_goldens_are_refused_changed_and_pruned(tmp_path):
+    large = vy.KernelBuilder("large", block=64, profile="native")
+    out, staging, i = large.buffer("out", vy.u32), large.shared("staging", vy.u32, 20000), large.local_id()
+    staging[i] = i
+    out[i] = staging[out[i]]
+    where = {"targets": ["gfx942", "gfx950"], "dir": tmp_path}
+    report = golden.update({"k": large, "gone": saxpy}, **where)
+    assert [outcome.path.name for outcome in report.outcomes if outcome.is_refusal] == ["k.gfx942.s"]
+    text = (tmp_path / "k.gfx942.s").read_text()
+    assert "\n; Refused: " in text
+    assert assembles(text, "gfx942")
+    (tmp_path / "mine.gfx942.s").write_text("; by hand")
+    report = golden.update({"k": saxpy}, prune=True, **where)
+    assert "shared memory: 80000 -> 0 bytes" in str(report)
+    assert sorted(snapshot(tmp_path)) == ["k.gfx942.s", "k.gfx950.s", "mine.gfx942.s"]
+
+
+def test_an_unmarked_file_at_a_goldens_path_is_that_golden(tmp_path):
+    (tmp_path / "saxpy.sm_80.ptx").write_text("mine")
+    assert statuses(golden.update({"saxpy": saxpy}, targets="sm_80", dir=tmp_path)) == {"saxpy.sm_80.ptx": "updated"}
 
 
 def test_line_ends_are_no_change_and_are_left_alone(tmp_path):

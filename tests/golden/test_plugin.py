@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.golden.project import KERNELS, edit, snapshot
-from vyre_py.golden.store import MARK
 
 TESTS = """
 import pytest
@@ -22,6 +21,7 @@ class TestNamed:
         vyre_golden(scale(9))
         vyre_golden(scale(11), name="eleven")
 """
+MARK = "// A vyre_py golden file. Update it rather than edit it."
 UPDATE, PRUNE = "--vyre-golden-update", "--vyre-golden-prune"
 both_ways = pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
 
@@ -167,3 +167,12 @@ def test_other_projects_pay_for_no_imports(tmp_path):
         "    assert loaded == {'vyre_py', 'vyre_py.pytest_plugin', 'vyre_py.pytest_plugin.ledger'}\n"
     )
     assert run(tmp_path)[0] == 0
+
+
+def test_an_amd_target(project):
+    edit(project / "test_kernels.py", '"sm_90"', '"gfx942"')
+    stale = project / "goldens/test_kernels/gone.gfx942.s"
+    stale.parent.mkdir(parents=True)
+    stale.write_text(MARK.replace("//", ";"))
+    assert run(project, UPDATE, PRUNE)[0] == 0
+    assert [name for name in goldens(project) if "gfx" in name] == [f"test_scale[{n}].gfx942.s" for n in (3, 5)]

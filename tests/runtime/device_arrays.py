@@ -6,21 +6,23 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from vyre_py.runtime.cuda import all_gpus
+from vyre_py.runtime import cuda, hip
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 #: Byte offsets in dlpack.h's structures.
 _TENSOR_IN_VERSIONED, _DEVICE_TYPE, _TYPE_CODE = 32, 8, 20
-_CUDA, _BFLOAT = 2, 4
+_CUDA, _ROCM, _BFLOAT = 2, 10, 4
 
 
 class Owner:
     """Stands for a framework: it owns memory and streams on one GPU, and leaves no context current."""
 
+    DEVICE, DLPACK_DEVICE, FUNCTIONS = "cuda", _CUDA, cuda.make_launcher.FUNCTIONS
+
     def __init__(self, gpu=None):
-        self._gpu = gpu or all_gpus()[0]
+        self._gpu = gpu or cuda.all_gpus()[0]
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self):
@@ -39,20 +41,39 @@ class Owner:
         return stream
 
     def upload(self, host, kind):
-        address = int(self.call("cuMemAlloc", host.nbytes))
-        self._cleanup.callback(self.call, "cuMemFree", address)
-        self.call("cuMemcpyHtoDAsync", address, host.ctypes.data, host.nbytes, 0)
-        self.call("cuStreamSynchronize", 0)
-        return kind(address, host.shape, host.dtype)
+        address = int(self.call(self.FUNCTIONS.allocate, host.nbytes))
+        self._cleanup.callback(self.call, self.FUNCTIONS.free, address)
+        self.call(self.FUNCTIONS.upload, address, host.ctypes.data, host.nbytes, 0)
+        self.call(self.FUNCTIONS.synchronize, 0)
+        return self.view(kind, address, host.shape, host.dtype)
+
+    def view(self, kind, *layout):
+        array = kind(*layout)
+        array.dlpack_device = self.DLPACK_DEVICE
+        return array
 
     def download(self, array, stream=0):
         host = np.empty(array.shape, array.dtype)
-        self.call("cuStreamSynchronize", stream)
-        self.call("cuMemcpyDtoH", host.ctypes.data, array.address, host.nbytes)
+        self.call(self.FUNCTIONS.synchronize, stream)
+        self.call(self.FUNCTIONS.download, host.ctypes.data, array.address, host.nbytes)
         return host
 
 
+class HipOwner(Owner):
+    DEVICE, DLPACK_DEVICE, FUNCTIONS = "hip", _ROCM, hip.make_launcher.FUNCTIONS
+
+    def __init__(self, stand_in, gpu=None):
+        super().__init__(gpu or hip.all_gpus()[0])
+        self._stand_in = stand_in
+
+    def stream(self):
+        with self._gpu.current():
+            return self._stand_in.new_stream()
+
+
 class DeviceArray:
+    dlpack_device = _CUDA
+
     def __init__(self, address, shape, dtype):
         self.address, self.shape, self.dtype = address, shape, dtype
         self.strides, self.is_read_only = None, False
@@ -78,10 +99,10 @@ class DLPackArray(DeviceArray):
     consumer_stream = None
 
     def __dlpack_device__(self):
-        return _CUDA, 0
+        return self.dlpack_device, 0
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        assert type(stream) is int and stream != 0, "DLPack has no stream 0 for CUDA"
+        assert type(stream) is int and stream not in {_CUDA: (0,), _ROCM: (1, 2)}[self.dlpack_device]
         self.consumer_stream = stream
         is_bf16 = self.dtype.name == "bfloat16"
         view = np.asarray(SimpleNamespace(__array_interface__=self._layout("<u2" if is_bf16 else self.dtype.str)))
@@ -90,7 +111,7 @@ class DLPackArray(DeviceArray):
             tensor = _capsule_pointer(capsule, b"dltensor_versioned") + _TENSOR_IN_VERSIONED
         else:
             tensor = _capsule_pointer(capsule, b"dltensor")
-        ctypes.c_int32.from_address(tensor + _DEVICE_TYPE).value = _CUDA
+        ctypes.c_int32.from_address(tensor + _DEVICE_TYPE).value = self.dlpack_device
         if is_bf16:
             ctypes.c_uint8.from_address(tensor + _TYPE_CODE).value = _BFLOAT
         return capsule

@@ -6,11 +6,17 @@ import vyre_py as vy
 
 #: 64 KiB of u32, which is more than a kernel gets without asking.
 LARGE_SHARED_WORDS = 16384
+#: What `compiled` is for. The fixtures for HIP change it.
+TARGET = "sm_80"
+
+
+def compiled(make, *arguments, **options):
+    return _compiled(TARGET, make, *arguments, **options)
 
 
 @functools.cache
-def compiled(make, *arguments, **options):
-    return vy.compile(make(*arguments, **options))
+def _compiled(target, make, *arguments, **options):
+    return vy.compile(make(*arguments, **options), target)
 
 
 def saxpy(**promises):

@@ -1,4 +1,4 @@
-"""A host that knows only a kernel's text and ABI JSON, and calls the driver API as a C++ program would."""
+"""A host that knows only a kernel's code and ABI JSON, and calls the driver as a C++ program would."""
 
 import ctypes
 import json
@@ -19,14 +19,42 @@ from .device_arrays import DeviceArray
 C_TYPES = {"U32": np.uint32, "I32": np.int32, "F32": np.float32}
 
 
-def host_launch(owner, text, abi, values, grid=None):
+class CudaHost:
+    SUFFIX, UNLOAD = "text", "cuModuleUnload"
+
+    def __init__(self, owner, code, abi):
+        self._owner, self._abi = owner, abi
+        self.module = owner.call("cuModuleLoadDataEx", code + b"\0", 0, [], [])
+
+    def start(self, function, sizes, packed):
+        limit = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._owner.call("cuFuncSetAttribute", function, limit, self._abi["dynamic_shared_bytes"])
+        addresses = [ctypes.addressof(packed) + each["offset"] for each in self._abi["parameters"]]
+        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        self._owner.call("cuLaunchKernel", function, *sizes, 0, ctypes.addressof(pointers), 0)
+
+
+class HipHost:
+    SUFFIX, UNLOAD = "bin", "hipModuleUnload"
+
+    def __init__(self, owner, code, abi):
+        self._owner = owner
+        self.module = owner.call("hipModuleLoadData", code)
+
+    def start(self, function, sizes, packed):
+        size = ctypes.c_size_t(len(packed))
+        extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(packed), 2, ctypes.addressof(size), 3)
+        self._owner.call("hipModuleLaunchKernel", function, *sizes, 0, None, extra)
+
+
+HOSTS = {"cuda": CudaHost, "hip": HipHost}
+
+
+def host_launch(owner, code, abi, values, grid=None):
     """`values` go by name. Returns the written buffers, and the trap record if it was raised."""
     assert abi["format_version"] == 1
-    module = owner.call("cuModuleLoadDataEx", text.encode() + b"\0", 0, [], [])
-    function = owner.call("cuModuleGetFunction", module, abi["entry"].encode())
-    shared_bytes, parameters = abi["dynamic_shared_bytes"], abi["parameters"]
-    limit = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    owner.call("cuFuncSetAttribute", function, limit, shared_bytes)
+    host, names, parameters = HOSTS[owner.DEVICE](owner, code, abi), owner.FUNCTIONS, abi["parameters"]
+    function = owner.call(names.get_function, host.module, abi["entry"].encode())
 
     def length(position):
         return parameters[position]["element_count"] or len(values[parameters[position]["name"]])
@@ -50,30 +78,29 @@ def host_launch(owner, text, abi, values, grid=None):
             if kind == "buffer" and parameter["access"] != "read":
                 written[name] = array
         packed[offset : offset + parameter["size"]] = value.tobytes()
-    pointers = (ctypes.c_void_p * len(parameters))(*(ctypes.addressof(packed) + each["offset"] for each in parameters))
 
     if trap := abi["trap"]:
-        address, _ = owner.call("cuModuleGetGlobal", module, trap["symbol"].encode())
-        owner.call("cuMemsetD32Async", address, 0, len(trap["words"]), 0)
-    owner.call("cuLaunchKernel", function, grid, 1, 1, *abi["block"], shared_bytes, 0, ctypes.addressof(pointers), 0)
+        address, _ = owner.call(names.get_global, host.module, trap["symbol"].encode())
+        owner.call(names.fill_words, address, 0, len(trap["words"]), 0)
+    host.start(function, (grid, 1, 1, *abi["block"], abi["dynamic_shared_bytes"]), packed)
     results, raised = {name: owner.download(array) for name, array in written.items()}, None
     if trap:
         found = owner.download(DeviceArray(address, len(trap["words"]), np.uint32))
         record = dict(zip(trap["words"], found.tolist(), strict=True))
         if record.pop("raised"):
             raised = record | {"tag": trap["tags"][record["tag"] - 1]}
-    owner.call("cuModuleUnload", module)
+    owner.call(host.UNLOAD, host.module)
     return results, raised
 
 
 @pytest.fixture
-def build(tmp_path):
+def build(tmp_path, owner):
     def build(descriptor):
-        source, text, abi = (tmp_path / name for name in ("k.json", "k.ptx", "k.abi.json"))
+        source, abi = tmp_path / "k.json", tmp_path / "k.abi.json"
         source.write_text(descriptor.to_json())
-        assert main(["emit", str(source), "-o", str(text)]) == 0
-        assert main(["build", str(source), "-o", str(tmp_path / "k.cubin")]) == 0
-        return text.read_text(), json.loads(abi.read_text())
+        for command, output in (("emit", "k.text"), ("build", "k.bin")):
+            assert main([command, str(source), "-t", kernels.TARGET, "-o", str(tmp_path / output)]) == 0
+        return (tmp_path / f"k.{HOSTS[owner.DEVICE].SUFFIX}").read_bytes(), json.loads(abi.read_text())
 
     return build
 
@@ -97,20 +124,20 @@ def gather():
 
 @pytest.mark.parametrize("traps", [False, True])
 def test_a_vyre_kernel(owner, build, traps):
-    text, abi = build(gather())
+    code, abi = build(gather())
     assert [word["index"] for word in abi["params_buf"]["words"]] == [0, 1, 3, 4]
     table, indices = np.arange(5) * 1.5, np.arange(50) % 5
     expected = table[np.pad(indices, (0, 20))] + 50
     if traps:
         indices[41], expected[41] = 9, -1
-    results, raised = host_launch(owner, text, abi, {"table": table, "indices": indices, "the result": [-1] * 70})
+    results, raised = host_launch(owner, code, abi, {"table": table, "indices": indices, "the result": [-1] * 70})
     assert_array_equal(results.pop("the result"), expected)
     assert not results
     assert raised == ({"tag": "past the end", "address": 9, "invocation": 41} if traps else None)
 
 
 def test_a_native_kernel_with_over_48_kib_of_shared_memory(owner, build):
-    text, abi = build(kernels.reverse().descriptor())
-    assert abi["dynamic_shared_bytes"] > 48 * 1024
-    results, _ = host_launch(owner, text, abi, {"bias": 7, "x": np.arange(64)}, grid=1)
+    code, abi = build(kernels.reverse().descriptor())
+    assert abi["dynamic_shared_bytes"] == {"cuda": 65536, "hip": 0}[owner.DEVICE]
+    results, _ = host_launch(owner, code, abi, {"bias": 7, "x": np.arange(64)}, grid=1)
     assert_array_equal(results["x"], np.arange(64)[::-1] + 7)

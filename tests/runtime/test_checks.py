@@ -67,7 +67,7 @@ class NeedsGradient:
         (interface(data=None), "the array cannot be shared"),
         (NeedsGradient(), "the array cannot be shared (it requires grad)"),
         (SimpleNamespace(__dlpack__=None), "the array cannot be shared"),
-        (SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (10, 0)), "the array cannot be shared (it is on"),
+        (SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (8, 0)), "the array cannot be shared (it is on"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,4 +1,4 @@
-"""Launches with device arrays: on the stand-in, and on hardware."""
+"""Launches with device arrays: on each vendor's stand-in, and on hardware."""
 
 from types import SimpleNamespace
 
@@ -20,7 +20,7 @@ each_kind = pytest.mark.parametrize("kind", [DLPackArray, OldDLPackArray, Interf
 @each_kind
 def test_native(owner, kind):
     x, y = owner.upload(X, kind), owner.upload(X + 1, kind)
-    assert compiled(kernels.saxpy).launch(2.0, x, y, 100, grid=2).device == "cuda"
+    assert compiled(kernels.saxpy).launch(2.0, x, y, 100, grid=2).device == owner.DEVICE
     assert_array_equal(owner.download(y), 3 * X + 1)
 
 
@@ -42,7 +42,7 @@ def test_bf16(owner, kind):
 @each_kind
 def test_a_strided_view(owner, kind):
     whole = owner.upload(np.arange(8, dtype=np.int32), kind)
-    view = kind(whole.address + 4, (4,), whole.dtype)
+    view = owner.view(kind, whole.address + 4, (4,), whole.dtype)
     view.strides = (8,)
     compiled(kernels.negate_strided).launch(view, 2, grid=1)
     assert owner.download(whole).tolist() == [0, -1, 2, -3, 4, -5, 6, -7]
@@ -89,7 +89,7 @@ def test_host_arrays_on_the_callers_stream(owner):
 def test_the_launch_follows_a_producers_pending_work(owner, has_own_stream):
     x, y = owner.upload(X, InterfaceArray), owner.upload(X, InterfaceArray)
     x.stream = int(owner.stream())
-    owner.call("cuMemsetD32Async", x.address, int(np.float32(5).view(np.uint32)), 100, x.stream)
+    owner.call(owner.FUNCTIONS.fill_words, x.address, int(np.float32(5).view(np.uint32)), 100, x.stream)
     stream = owner.stream() if has_own_stream else None
     compiled(kernels.saxpy).launch(2.0, x, y, 100, grid=2, stream=stream)
     assert_array_equal(owner.download(y, stream or x.stream), X + 10)
@@ -107,7 +107,7 @@ def test_the_launch_follows_a_producers_pending_work(owner, has_own_stream):
 )
 def test_a_device_array_is_checked_as_it_lies(owner, kind, spoil, problem):
     whole = owner.upload(X, kind)
-    out = kind(whole.address, (8,), X.dtype)
+    out = owner.view(kind, whole.address, (8,), X.dtype)
     vars(out).update(spoil(out))
     with pytest.raises(vy.LaunchError, match=rf"argument 2 \('out'\): .*{problem}.*Fix: "):
         compiled(kernels.add).launch(X, X, out)

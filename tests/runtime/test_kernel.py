@@ -17,11 +17,11 @@ from . import kernels
 from .kernels import compiled
 
 
-def test_a_kernel_pickles_after_it_has_run(device):
+def test_a_kernel_pickles_after_it_has_run(any_device):
     kernel, x = compiled(kernels.checked_double), np.arange(8, dtype=np.int32)
-    kernel.launch(x, device=device)
+    kernel.launch(x, device=any_device)
     twin = pickle.loads(pickle.dumps(kernel))
-    twin.launch(x, device=device)
+    twin.launch(x, device=any_device)
     assert (twin.text, twin.abi, twin.stats) == (kernel.text, kernel.abi, kernel.stats)
     assert_array_equal(x, 4 * np.arange(8))
 
@@ -42,7 +42,7 @@ def test_the_binary_and_its_resources():
         assert (used.spill_bytes, used.stack_bytes) == (0, 0)
 
 
-def test_spills_are_reported():
+def crowded():
     """1024 threads leave each 64 registers, and 100 values are live across the barrier."""
     kernel = vy.KernelBuilder("spill", block=1024, profile="native")
     x, i = kernel.buffer("x", vy.f32), kernel.local_id()
@@ -50,9 +50,25 @@ def test_spills_are_reported():
     kernel.barrier()
     for at, value in enumerate(reversed(values)):
         x[i + 1024 * at] = value
-    used = vy.compile(kernel).resources()
+    return kernel
+
+
+def test_spills_are_reported():
+    used = vy.compile(crowded()).resources()
     assert used.registers <= 64
     assert min(used.spill_bytes, used.stack_bytes) >= 4 * (100 - 64)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_a_code_object_records_what_the_stats_say(target):
+    kernel = vy.compile(crowded(), target, max_registers=32)
+    stats, used = kernel.stats, kernel.resources()
+    assert (kernel.binary()[:4], stats.spills > 0) == (b"\x7fELF", True)
+    assert (used.registers, used.spill_bytes, used.stack_bytes) == (
+        stats.registers,
+        4 * stats.spills,
+        stats.scratch_bytes,
+    )
 
 
 def test_sm_70_has_text_but_no_binary():
@@ -71,18 +87,23 @@ def test_a_binary_needs_the_cuda_extra(monkeypatch):
         vy.compile(kernels.saxpy()).binary()
 
 
-def test_emitting_imports_no_simulator_numpy_or_driver(tmp_path):
+@pytest.mark.parametrize(("target", "other_emitter"), [("sm_80", "emit_amdgcn"), ("gfx942", "emit_ptx")])
+def test_emitting_imports_no_simulator_numpy_driver_or_other_emitter(tmp_path, target, other_emitter):
     source = tmp_path / "add.json"
     source.write_text(kernels.add().descriptor().to_json())
     program = """if True:
         import sys
         import vyre_py as vy
         from vyre_py.cli import main
-        vy.compile(vy.KernelDescriptor.from_file(sys.argv[1])).abi
-        main(["emit", sys.argv[1]])
+        vy.compile(vy.KernelDescriptor.from_file(sys.argv[1]), sys.argv[2]).abi
+        main(["emit", sys.argv[1], "--target", sys.argv[2]])
         print(*sys.modules, file=sys.stderr)
     """
     root = Path(vy.__file__).parent.parent
-    done = subprocess.run([sys.executable, "-c", program, source], cwd=root, capture_output=True, text=True, check=True)
-    assert ".entry main" in done.stdout
-    assert not {"numpy", "ml_dtypes", "cuda.bindings", "vyre_py.sim"} & set(done.stderr.split())
+    command = [sys.executable, "-c", program, source, target]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
+    assert target in done.stdout
+    ours = ("sim", "runtime.gpus", "runtime.llvm", other_emitter)
+    assert not {"numpy", "ml_dtypes", "yaml", "cuda.bindings", *(f"vyre_py.{name}" for name in ours)} & {
+        *done.stderr.split()
+    }

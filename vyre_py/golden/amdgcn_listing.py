@@ -34,7 +34,7 @@ _RESULTS = (
 _ALSO_READS = re.compile(
     r"[sv]_\w*(mac_|dot\d+(c|acc)_|writelane|permlane|swap|mix(lo|hi))|s_(cmov|addk|mulk|bitset)|\w+_d16|buffer_atomic"
     r"|\w+\s+v\d+\.[hl]|.*UNUSED_PRESERVE|(?!v_pk_).*op_sel:"
-    r"|\w+_dpp(?!.*row_mask:0xf bank_mask:0xf bound_ctrl)"
+    r"|(?!.*row_mask:0xf bank_mask:0xf bound_ctrl).*\b(row_|wave_|quad_perm|dpp8)"
 )
 _WRITES_EXEC = re.compile(r"v_cmpx|s_\w+_(save|wr)exec|s_(?!cmp|bitcmp)\w+\s+exec")
 _ONLY_NARROWS_EXEC = re.compile(r"v_cmpx|s_and_saveexec|s_and(n2|_not1)?_b\d+\s+(exec\w*),\s*\2,")
