@@ -92,7 +92,7 @@ class LaunchError(VyreError):
 
 
 class DeviceError(VyreError):
-    """The driver or an NVIDIA library is missing, or reported a failure."""
+    """A driver or a vendor's library is missing, or reported a failure."""
 
 
 class GoldenError(VyreError):

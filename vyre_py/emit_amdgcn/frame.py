@@ -18,8 +18,6 @@ from .inputs import SCRATCH_DESCRIPTOR_SGPRS, EntryState
 from .select import select
 
 MAX_SCRATCH_OFFSET = 4095
-#: With fewer AGPRs than this, they serve better as room to spill.
-_MIN_ACCUMULATORS = 64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,11 +65,10 @@ def allocate_frame(function: Function, entry: EntryState, abi: dict[str, Any]) -
     x, y, z = function.signature.block
     budget = CHIPS[function.options.target.name].register_budget(x * y * z)
     budget = min(budget, function.options.max_registers or budget)
-    frames = [_fit(select(function, entry, abi, accumulates_in_agprs=False), entry, budget)]
-    has_room = budget - ADDRESSABLE_VGPRS >= _MIN_ACCUMULATORS
-    if has_room and SLOT in frames[0].allocation.counts and any(op.code is k.MMA for op in function.body.walk()):
-        frames.append(_fit(select(function, entry, abi, accumulates_in_agprs=True), entry, budget))
-    frame = min(frames, key=lambda each: (each.scratch_bytes, each.allocation.counts.get(SLOT, 0)))
+    frame = _fit(select(function, entry, abi), entry, budget)
+    # Sums are cheaper to read from VGPRs, so they go to AGPRs only if the VGPRs cannot hold everything.
+    if frame.slots_in_agprs and any(op.code is k.MMA for op in function.body.walk()):
+        frame = _fit(select(function, entry, abi, agprs=budget - ADDRESSABLE_VGPRS), entry, budget)
     passes.announce("allocate", frame.allocation)
     return frame
 

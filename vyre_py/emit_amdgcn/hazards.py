@@ -65,7 +65,7 @@ def _reads_transcendental(first: Line, second: Line) -> bool:
 
 def _spoils_a_replay(first: Line, second: Line) -> int:
     """A page fault restarts a run of accesses, so none may overwrite what any reads, in a register or in memory."""
-    is_store_after_load = bool(first.writes) and "load" not in second.opcode
+    is_store_after_load = first.writes and second.reads and "load" not in second.opcode
     return (first.writes | second.writes) & (first.reads | second.reads) or is_store_after_load
 
 

@@ -67,8 +67,9 @@ class _Table:
 
     def _load(self, start: int, width: int) -> Words:
         regs = tuple(VReg(SGPR) for _ in range(width))
+        # One that overwrote the address would need padding after the load before it.
         fields = self.code.scalar(self.address), hex(4 * start)
-        self.code.emit(f"s_load_b{32 * width}", [self.code.operand(regs)], *fields, is_pure=True)
+        self.code.emit(f"s_load_b{32 * width}", [self.code.operand(regs, is_early=True)], *fields, is_pure=True)
         return regs
 
     def read(self, indices: range) -> Words:

@@ -107,4 +107,4 @@ def flow_forward(
                 if successor not in pending:
                     heapq.heappush(pending, successor)
     for number, section in enumerate(sections):
-        section.lines = rewritten.get(number, [])
+        section.lines = rewritten[number]

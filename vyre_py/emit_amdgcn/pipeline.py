@@ -106,7 +106,7 @@ def print_stage(descriptor: KernelDescriptor, options: Options, stage: str) -> s
             )
 
         abi = _abi(function)
-        return print_blocks(select(function, entry_state(function, chip, abi), abi, False).blocks, text_of)
+        return print_blocks(select(function, entry_state(function, chip, abi), abi).blocks, text_of)
     for name, sections in _finish(function, _allocate(function)[1]):
         if name == stage:
             return "".join(line + "\n" for line in print_sections(chip, sections))

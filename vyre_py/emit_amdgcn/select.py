@@ -44,10 +44,11 @@ class _Region:
     escapes: list[CodeBlock] = field(default_factory=list)
 
 
-def select(function: Function, entry: inputs.EntryState, abi: dict[str, Any], accumulates_in_agprs: bool) -> Code:
+def select(function: Function, entry: inputs.EntryState, abi: dict[str, Any], agprs: int = 0) -> Code:
+    """Matrix instructions may keep their sums in that many AGPRs."""
     code = Code(function)
-    if accumulates_in_agprs:
-        code.accumulators = select_lanes.accumulators(function)
+    if agprs:
+        code.accumulators = select_lanes.accumulators(function, agprs)
     _Walk(code, inputs.Inputs(code, entry, abi)).run()
     drop_unread(code.blocks)
     return code
@@ -66,6 +67,8 @@ class _Walk:
     def __init__(self, code: Code, sources: inputs.Inputs) -> None:
         self.code, self.inputs, self.exec = code, sources, code.chip.exec
         self.kernel = self.region = _Region(code.new_label())
+        #: By a loop's result and its initial value, registers that already hold that.
+        self.seeds: dict[tuple[Value, Value], tuple[VReg, ...]] = {}
         self.exiting: set[Op] = set()
         _exiting(code.function.body, self.exiting)
 
@@ -129,6 +132,12 @@ class _Walk:
             args.append(tuple(code.own(word, regclass) for word in words))
         return args
 
+    def _skipping(self, taken: Block, empty: Block, params: Sequence[Sequence[VReg]]) -> list[tuple[VReg, ...]]:
+        """A loop starts from what skipping it would give, so the copies that are made for this serve it too."""
+        args = self._args(empty.yields, params)
+        self.seeds.update(zip(zip(taken.yields, empty.yields, strict=True), args, strict=True))
+        return args
+
     def _bind(self, values: Sequence[Value], places: Sequence[tuple[VReg, ...]]) -> None:
         for value, regs in zip(values, places, strict=True):
             is_word = value.type is BOOL and regs[0].regclass is VGPR
@@ -141,7 +150,7 @@ class _Walk:
         if not truth:
             first, second = second, first
         params, otherwise, end = self._params(op.results), code.new_label(), code.new_label()
-        arrivals = [] if second.ops else [(self._last, self._args(second.yields, params))]
+        arrivals = [] if second.ops else [(self._last, self._skipping(first, second, params))]
         head = self._branch_if(op.args[0], not truth, otherwise if second.ops else end)
         for arm, label in ((first, ""), (second, otherwise))[: 1 + bool(second.ops)]:
             head.edges.append(Edge(code.start_block(label)))
@@ -166,7 +175,11 @@ class _Walk:
 
     def _enter_loop(self, op: Op, label: str, waiting: Sequence[VReg] = ()) -> tuple[int, list[tuple[VReg, ...]]]:
         params, before = self._params(op.blocks[0].params), self._last
-        initial = [*_flat(self._args(op.args, params)), *(self.code.copy(0, SGPR) for _ in waiting)]
+        initial: list[VReg] = []
+        for arg, result, regs in zip(op.args, op.results, params, strict=True):
+            seed = self.seeds.get((result, arg))
+            initial += seed if seed and seed[0].regclass is regs[0].regclass else self._args([arg], [regs])[0]
+        initial += (self.code.copy(0, SGPR) for _ in waiting)
         before.edges.append(Edge(head := self.code.start_block(label, [*_flat(params), *waiting]), initial))
         self._bind(op.blocks[0].params, params)
         return head, params
@@ -196,7 +209,7 @@ class _Walk:
         mask = code.words(op.args[0]) if arms[0].ops else negated_mask(code, op.args[0])
         first, second = arms if arms[0].ops else arms[::-1]
         params, head = self._params(op.results, by_lane=True), self._last
-        arrivals = [] if second.ops else [(head, self._args(second.yields, params))]
+        arrivals = [] if second.ops else [(head, self._skipping(first, second, params))]
         self._run_on(WAVE_GRAPH)
         # The lanes to turn on again: all that were on, or if some may exit meanwhile, just those that now wait.
         waiting: Words = (saved := code.new_mask())

@@ -8,7 +8,7 @@ from ..lower.analyses.floats import may_be_signalling
 from ..lower.ir import F32, F64, I32, Op, Opcode, Value
 from ..lower.regalloc import VReg
 from . import opcodes as amd
-from .alu import Input, Source, emit_valu, float_source, valu
+from .alu import Input, Source, compare, emit_valu, float_source, valu
 from .code import SGPR, VCC, Code, Words
 from .select_conditions import Selector, giving
 from .select_integers import word_op
@@ -110,6 +110,8 @@ def _divide(code: Code, op: Op) -> Words:
     set_mode(keeps_subnormals=True)
     for _ in range(size):
         inverse = step("fma", step("fma", _negated(below), inverse, one), inverse, inverse)
+    if type_ is F64:
+        inverse = _past_the_tie(code, below.words, inverse.words)
     quotient = step("mul", above, inverse)
     if type_ is F32:
         quotient = step("fma", step("fma", _negated(below), quotient, above), inverse, quotient)
@@ -118,6 +120,13 @@ def _divide(code: Code, op: Op) -> Words:
     results = tuple(VReg(code.vectors) for _ in range(size))
     emit_valu(code, f"v_div_fmas_{type_}", [code.operand(results)], (residual, inverse, quotient), was_scaled)
     return step("div_fixup", Source(results), divisor, dividend).words
+
+
+def _past_the_tie(code: Code, divisor: Words, inverse: Words) -> Source:
+    """The reciprocal of 1.11...1 is just past a tie, where Newton's method sticks at the power of two below it."""
+    ones = word_op(code, k.AND, divisor[0], word_op(code, k.OR, divisor[1], 0xFFF0_0000))
+    is_tied = Source(compare(code, "v_cmp_eq_u32", I32.mask, ones), is_mask=True)
+    return Source((*valu(code, "v_cndmask_b32", inverse[0], 1, is_tied), inverse[1]), True)
 
 
 def _encode(code: Code, op: Op) -> Words:

@@ -102,21 +102,28 @@ def _matrix(code: Code, op: Op) -> None:
     code.places.update((result, (reg,)) for result, reg in zip(op.results, results, strict=True))
 
 
-def accumulators(function: Function) -> set[Value]:
-    """The sums of matrix instructions that add to something, and what carries them through branches and loops."""
+def accumulators(function: Function, room: int) -> set[Value]:
+    """As many sums of matrix instructions as fit, running ones first, with all that starts and carries them."""
     carriers: dict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = []
+    products = [op for op in function.body.walk() if op.code is k.MMA]
+    for op in products:
+        for total, result in zip(op.args[-len(op.results) :], op.results, strict=True):
+            carriers[total].append(result)
     for op in function.body.walk():
-        if op.code is k.MMA and op.args[-1].bits is None:
-            pending += op.results
         for block in op.blocks:
             for position, value in enumerate(block.yields[op.code is k.LOOP :]):
                 carriers[value] += (op.results[position], *block.params[position : position + 1])
+        if op.code is k.LOOP:
+            for initial, param in zip(op.args, op.blocks[0].params, strict=True):
+                carriers[param] += [initial] * (initial.bits is None)
     found: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += carriers[value]
+    for op in sorted(products, key=lambda op: op.args[-1].bits is not None):
+        if op.results[0] not in found and (room := room - len(op.results)) >= 0:
+            pending = list(op.results)
+            while pending:
+                if (value := pending.pop()) not in found:
+                    found.add(value)
+                    pending += carriers[value]
     return found
 
 

@@ -11,7 +11,7 @@ from ..lower.names import as_comment
 from ..lower.regalloc import Tuple, VReg
 from .addressing import is_scalar_load
 from .chips import Scope
-from .code import SGPR, VGPR, Code, Field, Words
+from .code import AGPR, SGPR, VGPR, Code, Field, Words
 from .listing import GLOBAL_LOADS, GLOBAL_STORES, LDS_ACCESSES
 from .opcodes import LOCATE
 from .select_conditions import Selector
@@ -58,11 +58,12 @@ def _access(
     fields: list[Field] = [code.vector(parts[1] if parts else code.words(address)), *map(code.vector, data)]
     if not _is_shared(access):
         fields.append(code.scalar(parts[0]) if parts else "off")
-    results, hidden, tied = [VReg(VGPR) for _ in range(size)], [], None
+    regclass = AGPR if op.code is k.LOAD and op.results[0] in code.accumulators else VGPR
+    results, hidden, tied = [VReg(regclass) for _ in range(size)], [], None
     mask = None if guard is TRUE else code.scalar(code.words(guard))
     if mask and size:
         tied = sum(not isinstance(field, str) for field in fields)
-        hidden = [Tuple([code.copy(0, VGPR) for _ in results], min(size, code.chip.vector_tuple_align))]
+        hidden = [Tuple([code.copy(0, regclass) for _ in results], min(size, code.chip.vector_tuple_align))]
     defs = [code.operand(results, tied=tied)] if size else []
     suffix, comment = f"{_offset(access)} {modifiers}".strip(), as_comment(access.buffer.name)
     instruction = code.emit(opcode, defs, *fields, suffix=suffix, hidden=hidden, guard=mask, comment=comment)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .listing import Line, Section
+from .listing import Line, Section, successors
 
 #: A branch reaches 128 KiB either way. Two stretches of this many instructions, at 12 bytes each, leave room to spare.
 _STRETCH = 4096
@@ -22,7 +22,12 @@ def tidy(sections: list[Section]) -> list[Section]:
             merged.append(Section(section.label, []))
         for line in section.lines:
             _append(merged[-1].lines, line)
-    return merged
+    following, reached, pending = successors(merged), set(), [0]
+    while pending:
+        if (number := pending.pop()) not in reached:
+            reached.add(number)
+            pending += following[number]
+    return [merged[number] for number in sorted(reached)]
 
 
 def _append(lines: list[Line], line: Line) -> None:

@@ -45,6 +45,12 @@ _COUNTERS = {
     ),
 }
 
+_JOINT_WAITS = {
+    (_VM.wait, _LGKM.wait): "s_waitcnt vmcnt({}) lgkmcnt({})",
+    ("s_wait_loadcnt {}", "s_wait_dscnt {}"): "s_wait_loadcnt_dscnt 0x{:02x}{:02x}",
+    ("s_wait_storecnt {}", "s_wait_dscnt {}"): "s_wait_storecnt_dscnt 0x{:02x}{:02x}",
+}
+
 _Queues = dict[_Counter, list[int]]
 
 
@@ -94,7 +100,7 @@ def _issue(line: Line, queues: _Queues, counters: _Counters) -> int:
 
 
 def _wait_for(line: Line, queues: _Queues, counters: _Counters) -> list[Line]:
-    waits = []
+    counts = {}
     for counter in dict.fromkeys((counters.loads, counters.stores, counters.lds, counters.scalar_loads)):
         queue = queues.get(counter, [])
         is_in_turn = counter is counters.loads and counters.loads_write_in_order and line.kind & VMEM
@@ -103,7 +109,8 @@ def _wait_for(line: Line, queues: _Queues, counters: _Counters) -> list[Line]:
         if count is not None:
             count *= not any(written & SCALARS for written in queue)  # scalar loads finish in any order
             queues[counter] = queue[:count]
-            waits.append(counter.wait.format(count).split(" ", 1))
-    if len(joint := [wait for wait in waits if wait[0] == "s_waitcnt"]) == 2:
-        waits = [["s_waitcnt", f"{joint[0][1]} {joint[1][1]}"], *(wait for wait in waits if wait not in joint)]
-    return [Line(opcode, operands) for opcode, operands in waits]
+            counts[counter.wait] = count
+    for (first, second), joint in _JOINT_WAITS.items():
+        if first in counts and second in counts:
+            counts[joint.format(counts.pop(first), counts.pop(second))] = 0
+    return [Line(opcode, operands) for opcode, operands in (wait.format(n).split(" ", 1) for wait, n in counts.items())]

@@ -60,6 +60,11 @@ class _Plan:
                     leaving[index - 1].add(reg)
         for index, block in enumerate(blocks):
             self._run(index, block, entering[index], leaving[index])
+            edges = [edge for edge in block.edges if edge.carries(regclass)]
+            # At a fork, an argument loaded for one way would be live beside all that the other way needs.
+            for edge in edges * (len(edges) > 1):
+                pairs = zip(edge.args, blocks[edge.target].params, strict=True)
+                self.spilled |= {param: None for arg, param in pairs if arg in self.spilled and edge.target > index}
 
     def _mine(self, operands: Iterable[Operand]) -> dict[VReg, None]:
         return {reg: None for operand in operands for reg in regs_of(operand) if reg.regclass is self.regclass}
@@ -70,7 +75,7 @@ class _Plan:
 
     def _run(self, index: int, block: Block[Any], entering: list[VReg], leaving: set[VReg]) -> None:
         start, end = self.starts[index : index + 2]
-        held = {reg: None for reg in entering if reg not in self.spilled} | self._mine(block.params)
+        held = {reg: None for reg in (*entering, *self._mine(block.params)) if reg not in self.spilled}
 
         def make_room(point: int, kept: dict[VReg, None]) -> None:
             if len(held) > self.room:
