@@ -27,7 +27,7 @@ bench: $(VENV)/.dev
 
 fixtures: $(VENV)/.dev
 	$(BIN)/python -m fixtures
-	$(BIN)/vyre golden update fixtures --target sm_80 --target sm_90 --dir fixtures/golden --prune
+	$(BIN)/vyre golden update fixtures -t sm_80 -t sm_90 -t gfx942 -t gfx1100 --dir fixtures/golden --prune
 	$(BIN)/pytest -q tests/test_fixtures.py
 
 $(BIN)/python:

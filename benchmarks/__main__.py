@@ -1,12 +1,13 @@
 import argparse
 from functools import partial
 
-from benchmarks import accuracy, gemm, golden, gpu, simulator
+from benchmarks import accuracy, amdgcn, gemm, golden, gpu, simulator
 from tests.shared_data import SHARED
 
 REPORTS = {
     "simulator": simulator.report,  # first, because a child process starts with its parent's peak memory
     "gemm": partial(gemm.report, SHARED),
+    "amdgcn": partial(amdgcn.report, SHARED),
     "gpu": partial(gpu.report, SHARED),
     "accuracy": accuracy.report,
     "golden": golden.report,

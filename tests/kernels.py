@@ -5,7 +5,9 @@ import numpy as np
 
 import vyre_py as vy
 from vyre_py.runtime.assembler import assemble
+from vyre_py.targets import Isa, targets_of
 
+AMD = [target.name for target in targets_of(Isa.AMDGCN)]
 DTYPES = {
     np.dtype(numpy_type): getattr(vy, name)
     for name, numpy_type in {

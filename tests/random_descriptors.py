@@ -42,8 +42,9 @@ def programs():
     return st.integers(0, 2**32 - 1).map(program_from_seed)
 
 
-def program_from_seed(seed):
-    return _Generator(seed).program(f"random_{seed}")
+def program_from_seed(seed, live=0, subgroup_size=32):
+    """`live` more values are made at the start and all read at the end."""
+    return _Generator(seed, subgroup_size).program(f"random_{seed}", live)
 
 
 class _Buffer(NamedTuple):
@@ -57,8 +58,8 @@ class _Buffer(NamedTuple):
 
 
 class _Generator(RandomValues):
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, subgroup_size):
+        super().__init__(seed, subgroup_size)
         self.grid = (self.choose((1, 1, 2, 3)), self.choose((1, 1, 1, 2)), 1)
         self.budget = self.random.randint(30, 100)
         self.arguments = []
@@ -71,17 +72,45 @@ class _Generator(RandomValues):
         self.weights[_Generator.arithmetic] += 3
         self.weights[_Generator.branch] += 3
 
-    def program(self, name):
+    def program(self, name, live):
         self.find_place()
         self.declare_buffers()
         self.fill_shared()
         self.initialize("digest", self.me.id)
         self.load_input()
+        crowd = self.crowd(live)
         self.statements(math.inf)
+        for carrier in crowd:
+            self.digest(self.keep(self.read(carrier), "U32"))
         if self.tile:
             self.show_shared()
         self.store(self.digests.slot, self.me.id, self.read("digest"))
         return Program(self.descriptor(name), self.arguments, self.grid)
+
+    def crowd(self, count):
+        """Carriers that branches and loops may change. Each depends on the last, and three in ten are uniform."""
+        if not count:
+            return []
+        before, ids = self.op_count, [self.me.id, self.uniform_word().id]
+        names = [f"live{number}" for number in range(count)]
+        for number, name in enumerate(names):
+            chain = number % 10 < 3
+            ids[chain] = self.apply("BitXor", self.by("Mul", ids[chain], 2 * number + 3), self.by("Shr", ids[chain], 3))
+            self.initialize(name, ids[chain])
+            self.carriers[name] = "U32"
+        self.budget += self.op_count - before
+        self.crowd_names = names
+        self.weights[_Generator.stir] = 8
+        return names
+
+    def stir(self):
+        """Shifts values along a run of the crowd, so that many travel on the edges around here."""
+        before, start = self.op_count, self.random.randrange(len(self.crowd_names))
+        names = self.crowd_names[start : start + self.choose((2, 5, 40, 300))]
+        held = [self.read(name) for name in names]
+        for name, value in zip(names, [self.apply("Add", held[-1], self.some("U32").id), *held], strict=False):
+            self.assign(name, value)
+        self.budget += self.op_count - before - 4
 
     def find_place(self):
         """`local` numbers an invocation within its workgroup, and `me` within the grid."""

@@ -4,12 +4,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import vyre_py as vy
-from tests.kernels import assembles, compiled
+from tests.kernels import AMD, assembles, compiled
 from tests.random_descriptors import program_from_seed, programs
 from tests.sim.interpreter import cases
-from vyre_py.targets import Isa, targets_of
-
-TARGETS = [target.name for target in targets_of(Isa.PTX)]
+from vyre_py.targets import TARGETS
 
 
 @pytest.mark.parametrize("name", cases.NAMES)
@@ -18,8 +16,13 @@ def test_values(name, device):
         cases.case(name).check(compiled(device=device, optimize=optimize))
 
 
+@pytest.mark.parametrize("name", cases.NAMES[::5])
+def test_some_values_on_amd(name):
+    cases.case(name).check(compiled(AMD[cases.NAMES.index(name) // 5 % len(AMD)]))
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_90", "sm_120", *AMD])
 @pytest.mark.parametrize("name", cases.NAMES)
 def test_values_on_other_targets(name, target):
     case = cases.case(name)
@@ -33,7 +36,7 @@ def agrees(program, target, device="sim"):
     return all(program.run(compiled(target, device, optimize=optimize)) == expected for optimize in (False, True))
 
 
-@settings(max_examples=120)
+@settings(max_examples=130)
 @given(programs(), st.sampled_from(list(TARGETS)))
 def test_random_programs(program, target):
     assert agrees(program, target)
@@ -46,7 +49,7 @@ def test_random_programs_on_hardware(seed):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("first", range(0, 2000, 100))
+@pytest.mark.parametrize("first", range(0, 2600, 100))
 def test_many_random_programs(first):
     for seed in range(first, first + 100):
         program, target = program_from_seed(seed), list(TARGETS)[seed % len(TARGETS)]

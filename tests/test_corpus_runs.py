@@ -6,7 +6,7 @@ import pytest
 
 import vyre_py as vy
 from tests.corpus import RUNNABLE, check_run, descriptor_of, each_case, read_case
-from tests.kernels import assembles
+from tests.kernels import AMD, assembles
 
 
 @each_case(*RUNNABLE)
@@ -28,13 +28,20 @@ def test_compiled(name, device):
             check_run(case, descriptor, run, partial(kernel.launch, device=device))
 
 
+@each_case("semantics", "catalog")
+def test_compiled_for_one_amd_chip(name):
+    case = read_case(name)
+    descriptor = descriptor_of(case)
+    check_run(case, descriptor, case["runs"][0], vy.compile(descriptor, AMD[len(name) % len(AMD)]).launch)
+
+
 @each_case("semantics")
 def test_each_op_assembles(name):
     assert assembles(vy.compile(descriptor_of(read_case(name)), "sm_80").text, "sm_80")
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_120", *AMD])
 @each_case(*RUNNABLE)
 def test_every_target_assembles_and_runs(name, target):
     case = read_case(name)
@@ -42,4 +49,5 @@ def test_every_target_assembles_and_runs(name, target):
     for optimize in (False, True):
         kernel = vy.compile(descriptor, target, optimize=optimize)
         assert assembles(kernel.text, target)
-        check_run(case, descriptor, case["runs"][0], kernel.launch)
+        for run in case["runs"] if target in AMD else case["runs"][:1]:
+            check_run(case, descriptor, run, kernel.launch)

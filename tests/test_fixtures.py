@@ -11,11 +11,11 @@ import pytest
 
 import vyre_py as vy
 from fixtures import FIXTURES
-from tests.kernels import assembles
+from tests.kernels import AMD, assembles
 from tests.shared_data import ROOT
 from vyre_py.descriptor.op_table import OP_TABLE
 
-FOLDER, TARGETS = ROOT / "fixtures", ("sm_80", "sm_90")
+FOLDER, TARGETS = ROOT / "fixtures", ("sm_80", "sm_90", "gfx942", "gfx1100")
 NEVER_COMPILED = {"Call", "OpaqueExpr", "OpaqueNode", "IndirectDispatch"}
 
 
@@ -77,7 +77,9 @@ def assert_right(fixture):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", FIXTURES)
 def test_each_golden_assembles_and_is_right(name, target, device):
-    fixture, text = FIXTURES[name](), (FOLDER / "golden" / f"{name}.{target}.ptx").read_text()
+    if device == "cuda" and target in AMD:
+        pytest.skip("it is for an AMD chip")
+    fixture, text = FIXTURES[name](), next((FOLDER / "golden").glob(f"{name}.{target}.*")).read_text()
     assert assembles(text, target)
     abi, arguments = vy.compile(fixture.descriptor, target).abi, list(fixture.arguments)
     if table := abi["params_buf"]:

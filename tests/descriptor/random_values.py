@@ -40,12 +40,13 @@ def promoted(type_):
 
 
 class RandomValues(Writer):
-    def __init__(self, seed):
+    def __init__(self, seed, subgroup_size=32):
         self.random = random.Random(seed)
         self.choose = self.random.choice
         flat = self.choose((1, 2, 7, 31, 32, 32, 33, 64, 64, 96, self.random.randint(1, 96)))
         block = self.choose((flat, flat, flat, (self.random.randint(1, 12), self.random.randint(2, 8), 1)))
-        super().__init__(block, self.choose(list(Profile)))
+        profile = self.choose(list(Profile))
+        super().__init__(block, profile if subgroup_size == 32 else Profile.Native, subgroup_size)
         #: A program keeps to a few types, so that its values meet each other.
         self.palette = ["U32", "U32", self.choose(("I32", "F32")), *self.random.sample(NUMBERS, 2)]
         self.visible = []
@@ -212,15 +213,19 @@ class RandomValues(Writer):
         if form == "id":
             self.keep(self.apply(self.choose(("SubgroupLocalId", "SubgroupSize"))), "U32")
         elif form == "ballot":
-            self.keep(self.apply("SubgroupBallot", self.condition().id), "U32")
+            self.keep(self.apply("SubgroupBallot", self.condition().id), f"U{self.subgroup_size}")
         elif form == "broadcast":
             value = self.pick()
             self.keep(
-                self.by(self.choose(("SubgroupBroadcast", "WaveBroadcast")), value.id, self.random.randrange(34)),
+                self.by(
+                    self.choose(("SubgroupBroadcast", "WaveBroadcast")),
+                    value.id,
+                    self.random.randrange(self.subgroup_size + 2),
+                ),
                 value.type,
             )
         elif form == "shuffle":
-            value, lane = self.pick(), self.below(self.choose((2, 32, 32, 40)))
+            value, lane = self.pick(), self.below(self.choose((2, 32, self.subgroup_size, self.subgroup_size + 8)))
             self.keep(self.apply(self.choose(("SubgroupShuffle", "Shuffle")), value.id, lane.id), value.type)
         else:
             value = self.pick((*INTEGERS, "F32", "F64"))
