@@ -56,6 +56,11 @@ class GlobalMemory:
         self._region_at(address)
         del self._regions[address >> WINDOW_BITS]
 
+    def extent(self, address: int) -> tuple[int, int]:
+        """The first address and the size of the region that an address names."""
+        region = self._region_at(address)
+        return region.address, len(region.data)
+
     def view(self, address: int, size: int) -> Array:
         """The host's view of some bytes within one region."""
         region = self._region_at(address)

@@ -40,6 +40,14 @@ def test_fault(kind, code):
     fault(kind, "gfx942", code, max_steps=1000, **SCRATCH)
 
 
+@pytest.mark.parametrize("chip", CHIPS[:4])
+def test_a_scalar_load_does_not_see_a_vector_store(chip):
+    store = "{store} v1, v0, s[4:5] ; {wait}"
+    fault("stale-scalar-load", chip, store + " ; {s_load} s8, s[4:5], 0x4")
+    run(chip, store + " ; {s_load} s8, s[4:5], 0x100")
+    run(chip, store + " ; s_dcache_inv ; {s_load} s8, s[4:5], 0x4")
+
+
 def test_scratch_must_be_enabled():
     fault("no-scratch", "gfx942", "scratch_store_dword off, v0, off", private_segment_fixed_size=16)
 

@@ -104,6 +104,8 @@ def test_a_hazard_on_one_of_two_paths():
     "loads",
     [
         "global_load_dword v2, v1, s[4:5] ; ? ; global_load_dword v1, v1, s[4:5]",
+        "global_store_dword v1, v3, s[4:5] ; global_load_dword v2, v1, s[4:5] ; ? ; global_load_dword v3, v1, s[4:5]",
+        "global_load_dword v2, v1, s[4:5] ; ? ; global_store_dword v1, v0, s[4:5]",
         "s_load_dword s8, s[4:5], 0x0 ; ? ; s_load_dwordx2 s[4:5], s[0:1], 0x0",
     ],
 )
@@ -127,11 +129,12 @@ def repeated(count, text="v_mov_b32 v7, 0"):
 EXP, PERMLANE = "v_exp_f32 v2, v0", "v_permlanex16_b32 v3, v0, 0, 0"
 SEEN = "v_mov_b32 v7, s8 ; v_mov_b32 v7, vcc_lo"
 WMMA3 = "v_wmma_f32_16x16x16_f16 v[{}], v[{}], v[8:15], 0"
+WMMA4 = "v_wmma_f32_16x16x16_f16 v[{}], v[8:11], v[{}], 0"
 ZEROS = " ; ".join(f"v_mov_b32 v{at}, 0" for at in range(8, 16))
 #: The chip, the code with `?` for the remedy, remedies that do, and one that does not.
 RDNA = [
     ("gfx1100", f"{EXP} ; ? ; {USE}", ["s_waitcnt_depctr 0xfff", "s_waitcnt_depctr depctr_va_vdst(0)"], "s_nop 15"),
-    ("gfx1100", f"{EXP} ; ? ; {USE}", [repeated(6)], repeated(5)),
+    ("gfx1100", f"{EXP} ; ? ; {USE}", [repeated(6), "buffer_gl0_inv"], repeated(5)),
     ("gfx1100", f"{EXP} ; ? ; {USE}", [repeated(2, "v_log_f32 v7, v0")], "v_log_f32 v7, v0"),
     ("gfx1201", f"{SEEN} ; s_mov_b32 s9, 1 ; ? ; s_mov_b32 s10, s9", ["s_wait_alu 0xfffe"], "s_wait_alu 0xf1ff"),
     ("gfx1201", f"{SEEN} ; s_mov_b32 s8, 1 ; ? ; v_mov_b32 v2, s8", ["s_wait_alu depctr_sa_sdst(0)"], "s_nop 15"),
@@ -156,7 +159,7 @@ RDNA = [
     ),
     (
         "gfx1201",
-        "v_wmma_f32_16x16x16_f16 v[16:23], v[8:11], v[8:11], 0 ; ? ; v_wmma_f32_16x16x16_f16 v[24:31], v[8:11], v[16:19], 0",
+        f"{WMMA4.format('16:23', '8:11')} ; ? ; {WMMA4.format('24:31', '16:19')}",
         ["v_nop"],
         "s_nop 7",
     ),

@@ -35,8 +35,8 @@ BINARY = {
     "cast(u16, (f16)((f16)(A & 63) / ((f16)(B & 63) + 1)))": lambda s, a, b: (_half(a) / (_half(b) + 1)).view("u2"),
     "(u32)((f64)A / ((f64)(B & 99) + 3))": lambda s, a, b: a / ((b & 99) + 3),
     "in[A % 256] + B": lambda s, a, b: s.table[a % 256] + b,
-    "((const u16*)in)[A % 512] | ((const u16*)in)[B % 512] << 16": lambda s, a, b: (
-        s.table.view("u2")[a % 512] | s.table.view("u2")[b % 512].astype("u4") << 16
+    "((const u16*)in)[A % 512] + ((const u16*)in)[B % 512] * 3": lambda s, a, b: (
+        s.table.view("u2")[a % 512] + s.table.view("u2")[b % 512].astype("u4") * 3
     ),
     "own[A % 20] - B": lambda s, a, b: s.own[a % 20, THREADS] - b,
     "shared[A % 150] ^ B": lambda s, a, b: s.shared[THREADS // BLOCK, a % 150] ^ b,

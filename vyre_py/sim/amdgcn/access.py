@@ -47,7 +47,7 @@ def take_cache_policy(operands: Operands) -> bool:
 
 def decode_vector(space: str, verb: str, name: str, operands: Operands) -> None:
     step, returns = operands.step, take_cache_policy(operands)
-    step.traits |= Trait.VMEM
+    step.traits |= Trait.VMEM | Trait.STORES * (verb != "load")
     if verb == "atomic":
         run = _atomic(space, updates.atomic_named(name), operands, returns)
     elif verb == "load" and (name.startswith("lds_") or operands.flag("lds")):
@@ -198,6 +198,7 @@ def decode_scalar(name: str, operands: Operands) -> None:
         words = np.zeros((waves.shape[0], len(parts)), np.uint32)
         chosen = _WHOLE if waves.running is None else waves.running[:, 0]
         words[chosen] = waves.context.memory.load(threads, targets.ravel(), size).view(item).reshape(targets.shape)
+        waves.context.vector_writes.check(threads, targets.ravel())
         for column, register in enumerate(span):
             waves.write_whole(register, words[:, column : column + 1])
 

@@ -41,7 +41,9 @@ def constant_bits(text: str, kind: str) -> int:
             raise Refusal(f"{text} does not survive as a 32-bit literal")
         return bits
     value = integer(text)
-    if width == 64 and -(1 << 63) <= value < 1 << 64 and value % (1 << 64) in INLINE[64]:
+    if width == 64 and 1 << 63 <= value < 1 << 64:
+        value -= 1 << 64
+    if width == 64 and abs(value) <= 1 << 63 and value % (1 << 64) in INLINE[64]:
         return value % (1 << 64)
     if not -(1 << 31) <= value < 1 << 32:
         raise Refusal(f"{text} does not fit in 32 bits")

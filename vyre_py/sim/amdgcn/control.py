@@ -135,7 +135,10 @@ def _hint(operands: Operands) -> None:
 
 def _cache_control(counters: tuple[Counter, ...], operands: Operands) -> None:
     take_cache_policy(operands)
+    operands.step.traits |= Trait.SMEM if operands.step.opcode.startswith("s_") else Trait.VMEM
     operands.step.counters = counters
+    if operands.step.opcode.startswith("s_dcache_inv"):
+        operands.step.run = lambda waves: waves.context.vector_writes.forget()
 
 
 DECODERS: dict[str, Callable[[Operands], None]] = {

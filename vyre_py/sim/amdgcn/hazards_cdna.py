@@ -12,6 +12,8 @@ from vyre_py.sim.amdgcn.registers import EXEC, M0, MODE, SCALARS, VCC, VECTORS, 
 from vyre_py.sim.amdgcn.steps import Step, Trait
 
 _CHIPS = ("gfx90a", "gfx942", "gfx950")
+#: LLVM looks back no further than this along a run of memory instructions, and its output must pass.
+_LONGEST_RUN = 5
 #: The registers over which an earlier instruction and a later one clash.
 _Clash: TypeAlias = Callable[[Step, Step], Registers]
 _States: TypeAlias = tuple[int | None, int | None, int | None]
@@ -164,23 +166,30 @@ def _check(earlier: Step, line: int, opened: _Opened, step: Step, elapsed: int) 
 
 
 class Replays(Check):
-    """With XNACK a run of loads may be replayed from its start, so none may overwrite what any of them reads."""
+    """With XNACK a run of memory instructions may be replayed, so none may overwrite what any of them reads."""
 
     def __init__(self) -> None:
-        # The unit of the run, and what it has read and written. There are several only where paths have just met.
-        self._runs: tuple[tuple[int, Registers, Registers], ...] = ()
+        # The latest steps of the run. There are several runs only where paths have just met.
+        self._runs: tuple[tuple[Step, ...], ...] = ()
 
     def absorb(self, other: Self) -> None:
-        self._runs = tuple({*self._runs, *other._runs})
+        self._runs = tuple(dict.fromkeys(self._runs + other._runs))
 
     def issue(self, step: Step, line: int) -> None:
         unit = step.traits & (Trait.SMEM | Trait.VMEM)
-        if not unit or not step.writes:
+        if not unit:
             self._runs = ()
             return
-        runs = [(unit, reads | step.reads, writes | step.writes) for kind, reads, writes in self._runs if kind == unit]
-        for _, reads, writes in runs:
-            if lost := reads & writes:
-                problem = f"a run of loads both reads and overwrites {name_in(lost)}, so XNACK cannot replay it"
+        runs = [run for run in self._runs if run[0].traits & unit]
+        for run in runs:
+            reads = writes = 0
+            for earlier in run:
+                reads, writes = reads | earlier.reads, writes | earlier.writes
+            if writes and step.traits & Trait.STORES:
+                raise Violation("hazard", "a store directly follows a load, which XNACK may replay after it")
+            if writes and step.writes and (lost := (reads | step.reads) & (writes | step.writes)):
+                problem = (
+                    f"a run of memory instructions reads and overwrites {name_in(lost)}, so XNACK cannot replay it"
+                )
                 raise Violation("hazard", problem)
-        self._runs = tuple(runs) or ((unit, step.reads, step.writes),)
+        self._runs = tuple((*run, step)[-_LONGEST_RUN:] for run in runs or [()])

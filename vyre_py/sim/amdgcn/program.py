@@ -11,6 +11,7 @@ from vyre_py.errors import LaunchError, suggest
 from vyre_py.sim import local, shared
 from vyre_py.sim.amdgcn import hazards_cdna, hazards_rdna, limits, startup
 from vyre_py.sim.amdgcn.checks import Check
+from vyre_py.sim.amdgcn.coherence import VectorWrites
 from vyre_py.sim.amdgcn.decode import Kernel, decode
 from vyre_py.sim.amdgcn.machine import Machine
 from vyre_py.sim.amdgcn.steps import Trait
@@ -63,7 +64,6 @@ class Program:
         issued: Counter[range] = Counter()
         with np.errstate(all="ignore"):
             kernel = entry.decoded = entry.decoded if isinstance(entry.decoded, Kernel) else decode(module, entry)
-            swaps = bool(kernel.traits & Trait.SWAPS_IN_LDS)
             user = startup.user_sgprs(entry, memory, params, grid, block, shared_bytes)
             for batch in batches(
                 grid,
@@ -76,8 +76,19 @@ class Program:
                 for position, violation in () if issued else limits.violations(kernel):
                     instruction = kernel.instruction(position)
                     raise batch.error(Fault(violation.kind, violation.problem, 0), instruction.place, instruction.line)
-                lds, scratch = shared.SharedMemory(batch, lds_bytes), local.LocalMemory(batch, scratch_bytes)
-                context = Context(module, entry, self._symbols, batch, memory, lds, lds_bytes, swaps, scratch, counters)
+                context = Context(
+                    module,
+                    entry,
+                    self._symbols,
+                    batch,
+                    memory,
+                    VectorWrites(batch, memory),
+                    shared.SharedMemory(batch, lds_bytes),
+                    lds_bytes,
+                    bool(kernel.traits & Trait.SWAPS_IN_LDS),
+                    local.LocalMemory(batch, scratch_bytes),
+                    counters,
+                )
                 waves = startup.start_waves(kernel, context, user)
                 Machine(kernel, waves, issued, max_steps or DEFAULT_MAX_STEPS).run(_checks(module))
         by_opcode: Counter[str] = Counter()

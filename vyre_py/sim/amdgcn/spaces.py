@@ -76,6 +76,7 @@ def store(waves: Waves, place: Place, rows: Array) -> None:
     items = np.ascontiguousarray(rows).view(ITEMS[unit]).ravel()
     if place.space is Space.GLOBAL:
         context.memory.store(threads, addresses, items)
+        context.vector_writes.note(threads, addresses, unit)
     else:
         (context.lds if place.space is Space.LDS else context.scratch).store(threads, addresses, items)
 
@@ -86,5 +87,7 @@ def update(waves: Waves, place: Place, atomic: Atomic, operands: list[Array]) ->
         raise Fault("out-of-bounds", "an atomic reaches scratch, which has none", threads[0])
     chosen = atomic.choose(context.module.chip, waves.mode, place.space is Space.LDS)
     if place.space is Space.GLOBAL:
-        return _rows(context.memory.atomic(threads, addresses, chosen, operands), None, size)
+        found = context.memory.atomic(threads, addresses, chosen, operands)
+        context.vector_writes.note(threads, addresses, size)
+        return _rows(found, None, size)
     return _rows(*context.lds.atomic(threads, addresses, chosen, operands), size)

@@ -23,11 +23,11 @@ class Trait:
     # What it writes, and what it reads in a way of its own.
     WRITES_SCALAR, WRITES_PART, SETREG, GETREG, READS_LATE = (1 << bit for bit in range(16, 21))
     # What kind of access it is.
-    BUFFER, FLAT, SCRATCH, LDS_ACCESS, LOADS_TO_LDS, SWAPS_IN_LDS = (1 << bit for bit in range(21, 27))
+    BUFFER, FLAT, SCRATCH, STORES, LDS_ACCESS, LOADS_TO_LDS, SWAPS_IN_LDS = (1 << bit for bit in range(21, 28))
     # Where the wave goes next. A step that LEAVES never goes on to the one after it.
-    ARRIVES, BARRIER, BRANCH, LEAVES = (1 << bit for bit in range(27, 31))
+    ARRIVES, BARRIER, BRANCH, LEAVES = (1 << bit for bit in range(28, 32))
     # Its result is worthless in a lane where a source is, or where the source that it selects is.
-    SPOILS, SELECTS = (1 << bit for bit in range(31, 33))
+    SPOILS, SELECTS = (1 << bit for bit in range(32, 34))
 
 
 class Counter(enum.StrEnum):

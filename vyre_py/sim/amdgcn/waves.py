@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vyre_py.sim.amdgcn.coherence import VectorWrites
 from vyre_py.sim.amdgcn.registers import EXEC, Registers
 from vyre_py.sim.amdgcn.symbols import Symbols
 from vyre_py.sim.amdgcn.syntax import Entry, Module
@@ -33,6 +34,7 @@ class Context:
     symbols: Symbols
     batch: Batch
     memory: GlobalMemory
+    vector_writes: VectorWrites
     lds: SharedMemory
     lds_bytes: int
     #: A compare-and-swap loop starts from an atomic load, which looks like any other. So then all count as atomic.
