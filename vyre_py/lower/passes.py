@@ -27,8 +27,10 @@ class Pass(NamedTuple):
 
 
 FIRST_STAGE = "ssa"
+#: What these make can be written as a descriptor again, and suits any target.
+PORTABLE_PASSES = (Pass("simplify", simplify, is_optional=True),)
 PASSES = (
-    Pass("simplify", simplify, is_optional=True),
+    *PORTABLE_PASSES,
     Pass("vectorize", vectorize, is_optional=True),
     Pass("hoist", hoist, is_optional=True),
     Pass("legalize", legalize),
