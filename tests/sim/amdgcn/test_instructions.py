@@ -117,6 +117,40 @@ def test_float_atomics_and_subnormals(chip):
     assert [compute(chip, in_lds, np.uint32([TINY]), **mode)[0] for mode in ({}, FLUSH)] == [TINY, 0]
 
 
+@pytest.mark.parametrize(
+    ("chip", "swap"),
+    [
+        ("gfx90a", "buffer_atomic_cmpswap v[2:3], v1, s[4:7], 0 offen glc"),
+        ("gfx1201", "buffer_atomic_cmpswap_b32 v[2:3], v1, s[4:7], null offen th:TH_ATOMIC_RETURN"),
+    ],
+)
+def test_a_buffer_atomic_returns_in_its_first_register(chip, swap):
+    descriptor = f"s_mov_b32 s6, 8 ; s_mov_b32 s7, {0x20000 if chip in CDNA else 0x31004000}"
+    code = f"{descriptor} ; v_mov_b32 v2, 9 ; v_mov_b32 v3, 5 ; {swap} ; {{wait}} ; {{store}} v1, v2, s[4:5] offset:512"
+    found = run(chip, code, np.uint32([5, 6, 5]))
+    assert (found[:3].tolist(), found[128:131].tolist()) == ([9, 6, 5], [5, 6, 0])
+
+
+@pytest.mark.parametrize(
+    ("chip", "product", "side", "depth"),
+    [
+        ("gfx950", "v_mfma_f32_16x16x32_f16 v[16:19], v[4:7], v[4:7], 0", 16, 8),
+        ("gfx950", "v_mfma_f32_32x32x16_f16 v[16:31], v[4:7], v[4:7], 0", 32, 8),
+        ("gfx90a", "v_mfma_f32_32x32x8f16 v[16:31], v[4:5], v[4:5], 0", 32, 4),
+        ("gfx942", "v_mfma_f32_16x16x4_f32 v[16:19], v2, v2, 0", 16, 1),
+        ("gfx942", "v_mfma_f32_32x32x2_f32 v[16:31], v2, v2, 0", 32, 1),
+    ],
+)
+def test_matrix_shapes(chip, product, side, depth):
+    """Each lane holds its own number in all `depth` of its elements, and reports the second row of its result."""
+    halves = " ; ".join(f"v_pack_b32_f16 v{at}, v8, v8" for at in range(4, 8))
+    code = f"v_cvt_f16_f32 v8, v2 ; {halves} ; s_nop 1 ; {product} ; s_nop 15 ; s_nop 7 ; v_mov_b32 v3, v17"
+    lane = np.arange(64)
+    a = lane.reshape(-1, side).T
+    expected = depth * (a @ a.T)[4 * (lane // side) + 1, lane % side]
+    assert_array_equal(compute(chip, code, np.float32(lane)).view(np.float32), expected)
+
+
 NONE = -1
 #: The lane that lane `n` reads.
 CONTROLS = [
