@@ -1,7 +1,7 @@
 """Asks LLVM's own wait and hazard passes what they would add to finished assembly.
 
 The reference material has a script that lifts assembly to LLVM's machine IR. This module teaches it the rest of what
-our emitter writes, and runs many kernels through one process. LLVM does not see fences, nor waits before a barrier.
+our emitter writes, and runs many kernels through one process. LLVM does not see the fences of atomics.
 """
 
 import functools
@@ -26,25 +26,34 @@ needs_llvm = pytest.mark.skipif(
     reason="this needs llvm-22, and the lifting script of the reference material; point VYRE_SHARED at it",
 )
 
-#: From the assembler's name for an opcode to the code generator's, before the script's own rules.
+#: From the assembler's name for an opcode to the code generator's, after the script's own rules.
 _RENAMES = [
     (r"^(V_\w+?)\1", r"\1"),  # a 16-bit opcode has its name twice
     ("^V_CLZ_I32_U32", "V_FFBH_U32"),
     ("^V_CTZ_I32_B32", "V_FFBL_B32"),
     ("^V_CLS_I32", "V_FFBH_I32"),
     ("^(V_(READ|WRITE)LANE_B32)_e64", r"\1"),
+    (r"^V_(MIN|MAX)_(F64\w+_gfx12)$", r"V_\1_NUM_\2"),
     (r"^(V_WMMA\w+)_twoaddr", r"\1_threeaddr"),  # the encoding is the same, and C need not be the result
 ]
-_LLC_OPTIONS = (
-    "-mtriple=amdgcn-amd-amdhsa",
-    "-O0",  # above it, SIInsertWaitcnts adds a message that frees the VGPRs early, which "can be useful"
-    "--disable-symbolication",  # the script learns from llc's refusals, and their stack traces are slow
-)
+#: The script learns from llc's refusals, whose stack traces are slow to name.
+_LLC_OPTIONS = ("-mtriple=amdgcn-amd-amdhsa", "--disable-symbolication")
+#: SIInsertWaitcnts may free the VGPRs while the last stores finish, which "can be useful". Message 3 does that.
+_EARLY_RELEASE = re.compile(r"(?:    S_NOP 0\n)?    S_SENDMSG 3\b.*\n(?=    S_ENDPGM)")
+#: What a barrier's release waits for, but for a counter that scalar loads share.
+#: LLVM keeps a soft wait only if something is still in flight.
+_RELEASES = {
+    "gfx1100": ("S_WAITCNT_soft 1015", "S_WAITCNT_VSCNT_soft $sgpr_null, 0"),  # 1015 is vmcnt(0)
+    # Not the loads: the last barrier's global_inv raises their counter too, and has nothing to release.
+    "gfx1201": ("S_WAIT_STORECNT_soft 0", "S_WAIT_DSCNT_soft 0"),
+}
 _BATCH_INSTRUCTIONS = 40_000
 _SEPARATOR = "s_endpgm 1"
-_NOT_CODE = re.compile(r"(?s:\.amdgpu_metadata.*?\.end_amdgpu_metadata)|(?:;|//).*|^\s*\.[\w.]+(?![\w.$:]).*", re.M)
+_METADATA = re.compile(r"\.amdgpu_metadata.*?\.end_amdgpu_metadata", re.S)
+_COMMENT_OR_DIRECTIVE = re.compile(r"(?:;|//).*|^[ \t]*\.[\w.]+(?![\w.$:]).*", re.M)
 _RELOCATION = re.compile(r"[\w.$]+@\w+@(?:lo|hi)(?:\s*\+\s*\d+)?")
 _CHIP_SUFFIX = re.compile(r"_(?:vi|gfx[0-9a]+)$")
+_ARRIVAL = re.compile(r"^(?=    S_BARRIER(?!_WAIT))", re.M)
 _OPCODE = re.compile(r"(?:.* = )?(?:no\w+ )*([A-Z]\w+)")
 _PADDING = ("S_WAIT", "S_NOP", "V_NOP")
 
@@ -80,7 +89,8 @@ def check_all(target, texts):
 
 def _code_of(text):
     """Only the labels and the instructions. An address that the linker fills in is a literal like any other."""
-    lines = _RELOCATION.sub("0x12345678", _NOT_CODE.sub("", text)).splitlines()
+    code = _COMMENT_OR_DIRECTIVE.sub("", _METADATA.sub("", text))
+    lines = _RELOCATION.sub("0x12345678", code).splitlines()
     return "\n".join(filter(None, map(str.strip, lines)))
 
 
@@ -100,7 +110,7 @@ def _script():
     spec = importlib.util.spec_from_file_location("llvm_hazard_check", _SCRIPT)
     script = importlib.util.module_from_spec(spec)
     exec(compile(_SCRIPT.read_text(), _SCRIPT, "exec"), vars(script))  # an import would leave bytecode beside it
-    script.RENAME[:0] = _RENAMES
+    script.RENAME += _RENAMES
     script.OPS, script.CACHE = {}, os.devnull
     script.llc = lambda target, body, passes: _llc(target, [body], passes)
     script.resolve = _remembering(script.resolve)
@@ -113,10 +123,13 @@ def _remembering(resolve):
     digest = hashlib.sha256(repr((version, _RENAMES, _SCRIPT.read_text())).encode()).hexdigest()[:16]
     saved = ROOT / ".pytest_cache" / f"llvm_opcodes_{digest}.jsonl"
     saved.parent.mkdir(exist_ok=True)
-    known = dict(map(json.loads, saved.read_text().splitlines())) if saved.exists() else {}
+    saved.touch()
+    known = {}
 
     def remembered(target, real, operands):
         key = f"{'cdna' if target.startswith('gfx9') else 'rdna'} {_CHIP_SUFFIX.sub('', real)}"
+        if key not in known:  # another worker may have learnt it by now
+            known.update(map(json.loads, saved.read_text().split("\n")[:-1]))
         if key not in known:
             known[key] = resolve(target, real, operands)
             with saved.open("a") as file:
@@ -163,10 +176,20 @@ def _llc(target, bodies, passes):
 
 
 def _run_passes(target, kernels):
-    done = _llc(target, [_without_preheaders(kernel.blocks) for kernel in kernels], _script().PASSES)
+    release = "".join(f"    {wait}\n" for wait in _RELEASES.get(target, ()))
+    bodies = [_ARRIVAL.sub(release, _without_preheaders(kernel.blocks)) for kernel in kernels]
+    done = _llc(target, bodies, _script().PASSES)
     if done.returncode:
         raise ValueError(f"llc refuses the code: {done.stderr[max(0, done.stderr.find('*** Bad')) :][:1500]}")
-    return [body.partition("    S_ENDPGM 1\n")[0] for body in done.stdout.split("\nbody:")[1:]]
+    bodies = _EARLY_RELEASE.sub("", done.stdout).split("\nbody:")[1:]
+    return [body.partition("    S_ENDPGM 1\n")[0] for body in bodies]
+
+
+def _one_for_each_counter(wait):
+    """LLVM rewrites two of gfx12's waits as one that means the same."""
+    if joint := re.fullmatch(r"(S_WAIT_\w+CNT)_DSCNT (\d+)", wait):
+        return [f"{joint[1]} {int(joint[2]) >> 8}", f"S_WAIT_DSCNT {int(joint[2]) & 0xFF}"]
+    return [wait]
 
 
 def _instructions(blocks):
@@ -175,7 +198,7 @@ def _instructions(blocks):
     for index, line in enumerate(re.findall(r"^    (?!successors:|liveins:)(\S.*)", blocks, re.M)):
         opcode = _OPCODE.match(line)[1]
         if opcode.startswith(_PADDING):
-            padding.append(line)
+            padding += _one_for_each_counter(line)
         else:
             yield index, opcode, line, padding
             padding = []
