@@ -1,4 +1,4 @@
-"""Three row kernels for two AMD chips, beside the same from clang -O3: static counts, with both run on the simulator."""
+"""Three row kernels for two AMD chips, beside clang -O3: static counts, with both run on the simulator."""
 
 import re
 import shutil
