@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..descriptor import MemoryOrdering
+from ..descriptor.resolved import Node
 from ..descriptor.signature import Signature
 from ..targets import Target
 
@@ -181,6 +182,8 @@ class Access:
     ordering: MemoryOrdering | None = None
     #: What an asynchronous copy reads.
     source: Access | None = None
+    #: The descriptor's op that it came from, for audits.
+    origin: Node | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         words = [f"{self.buffer}{self.offset:+}" if self.offset else repr(self.buffer), f"{self.count}x{self.size}"]

@@ -29,10 +29,11 @@ _ATOMIC_OPERATIONS = {
 }
 
 
-def _access(buffer: Buffer, element: ValueType, count: int = 1) -> Access:
+def _access(s: State, node: Node, element: ValueType, count: int = 1) -> Access:
     parts = part_count(element)
     signed = element.signed and element.bits < 32
-    return Access(buffer, register_type(element), element.bits // 8 // parts, count * parts, signed=signed)
+    size = element.bits // 8 // parts
+    return Access(s.buffer(node), register_type(element), size, count * parts, signed=signed, origin=node)
 
 
 def _locate(s: State, access: Access, index: Value, index_type: ValueType) -> tuple[Value, Value]:
@@ -62,7 +63,7 @@ def _write(s: State, node: Node, access: Access, index: Value, values: Values) -
 
 def _load(s: State, node: Node) -> Values:
     element = _element(node)
-    parts = _read(s, node, _access(s.buffer(node), element))
+    parts = _read(s, node, _access(s, node, element))
     return (s.b(k.DECODE, parts[0], attr=element.name),) if is_small_float(element) else parts
 
 
@@ -71,16 +72,16 @@ def _store(s: State, node: Node) -> Values:
     (index,), parts = s.operands(node)
     if is_small_float(element):
         parts = (encode(s.b, parts[0], element),)
-    return _write(s, node, _access(s.buffer(node), element), index, parts)
+    return _write(s, node, _access(s, node, element), index, parts)
 
 
 def _load_vector(s: State, node: Node) -> Values:
-    return _read(s, node, _access(s.buffer(node), STORAGE[node.kind.element], node.kind.count))
+    return _read(s, node, _access(s, node, STORAGE[node.kind.element], node.kind.count))
 
 
 def _store_vector(s: State, node: Node) -> Values:
     index, *values = s.scalars(node)
-    return _write(s, node, _access(s.buffer(node), STORAGE[node.kind.element], node.kind.count), index, values)
+    return _write(s, node, _access(s, node, STORAGE[node.kind.element], node.kind.count), index, values)
 
 
 def _load_scalar(s: State, node: Node) -> Values:
@@ -94,7 +95,7 @@ def _atomic(s: State, node: Node) -> Values:
     if operation in ("min", "max"):
         operation = "su"[not element.signed] + operation
     ordering = MemoryOrdering.SeqCst if node.kind.ordering is MemoryOrdering.GridSync else node.kind.ordering
-    access = replace(_access(s.buffer(node), element), operation=operation, ordering=ordering)
+    access = replace(_access(s, node, element), operation=operation, ordering=ordering)
     values = [observable(b, value) for value in values]
     type_ = access.type
     if type_.is_float and operation != "add":
@@ -106,14 +107,14 @@ def _atomic(s: State, node: Node) -> Values:
 
 def _load_matrix(s: State, node: Node) -> Values:
     s.require(Feature.MATRIX_LOAD, node)
-    access = Access(s.buffer(node), I32, 4, node.kind.count, operation="transpose" * node.kind.transpose)
+    access = Access(s.buffer(node), I32, 4, node.kind.count, operation="transpose" * node.kind.transpose, origin=node)
     _, address = _locate(s, access, s.scalars(node)[0], node.arg_types[0])
     return s.b.emit(k.LOAD_MATRIX, (address,), access, (I32,) * access.count)
 
 
 def _copy_async(s: State, node: Node) -> Values:
     source_index, index, enabled = s.scalars(node)
-    source = Access(s.buffer(node, 0), I32, 4, node.kind.size // 4)
+    source = Access(s.buffer(node, 0), I32, 4, node.kind.size // 4, origin=node)
     access = replace(source, buffer=s.buffer(node, 1), source=source)
     _, source_address = _locate(s, source, source_index, node.arg_types[0])
     return s.b.emit(k.COPY_ASYNC, (*_locate(s, access, index, node.arg_types[1]), source_address, enabled), access)

@@ -17,6 +17,11 @@ from .state import Handler, State
 
 
 def translate(kernel: ResolvedKernel, options: Options) -> Function:
+    return translation_of(kernel, options).b.function
+
+
+def translation_of(kernel: ResolvedKernel, options: Options) -> State:
+    """The function, along with what each of the descriptor's values became."""
     signature = signature_of(kernel)
     s = State(empty_function(kernel.descriptor, signature, options))
     b = s.b
@@ -26,7 +31,7 @@ def translate(kernel: ResolvedKernel, options: Options) -> Function:
         if variable.may_be_unassigned:
             s.variables.bind(variable, [b.const(register_type(variable.type), 0)] * part_count(variable.type))
     _body(s, kernel.body)
-    return b.function
+    return s
 
 
 def _body(s: State, nodes: Sequence[Node]) -> Values:
