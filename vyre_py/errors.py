@@ -6,6 +6,9 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+#: The most faults that one message lists.
+_ERRORS_SHOWN = 20
+
 
 class VyreError(Exception):
     """The base of every error that vyre_py raises. Its text is `where: problem. Fix: fix.`"""
@@ -25,6 +28,14 @@ class VyreError(Exception):
 
 def _blank_error(kind: type[VyreError], args: tuple[Any, ...]) -> VyreError:
     return kind.__new__(kind, *args)
+
+
+def _make_variant(cls: type[VyreError], family: type[VyreError]) -> None:
+    """Makes this module's `_Name` reachable as `Family.Name`, like a variant of a Rust enum."""
+    if cls.__module__ == __name__:
+        cls.__name__ = cls.__name__.removeprefix("_")
+        cls.__qualname__ = f"{family.__name__}.{cls.__name__}"
+        setattr(family, cls.__name__, cls)
 
 
 class DescriptorError(VyreError, ValueError):
@@ -52,10 +63,7 @@ class EmitError(VyreError):
     errors: Sequence[VyreError] = ()
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__ == __name__:
-            cls.__name__ = cls.__name__.removeprefix("_")
-            cls.__qualname__ = f"EmitError.{cls.__name__}"
-            setattr(EmitError, cls.__name__, cls)
+        _make_variant(cls, EmitError)
 
 
 class _UnsupportedOp(EmitError):
@@ -81,6 +89,37 @@ class _InvalidDescriptor(EmitError):
 
 class _PtxConstructionFailed(EmitError):
     """Never raised. Code ported from Rust may name it."""
+
+
+class VerifyFailure(VyreError):
+    """`verify_then_optimize` met an invalid descriptor. Catch one side by Rust's name: `except VerifyFailure.Input`."""
+
+    Input: ClassVar[type[_Input]]
+    Output: ClassVar[type[_Output]]
+
+    _subject: ClassVar[str] = "the descriptor"
+    _remedy: ClassVar[str] = "correct the descriptor; `errors` has every fault, each with its own fix"
+
+    def __init__(self, errors: Sequence[VyreError]) -> None:
+        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
+        count = f"{len(errors)} error{'s' * (len(errors) != 1)}"
+        super().__init__(f"{self._subject} has {count}:\n{listing}", fix=self._remedy)
+        #: What `verify` found.
+        self.errors = errors
+
+    def __init_subclass__(cls) -> None:
+        _make_variant(cls, VerifyFailure)
+
+
+class _Input(VerifyFailure):
+    """The descriptor was invalid as given."""
+
+
+class _Output(VerifyFailure):
+    """The optimiser made an invalid descriptor of a valid one."""
+
+    _subject = "the optimised descriptor"
+    _remedy = "report this fault in vyre_py along with the descriptor, and meanwhile use it unoptimised"
 
 
 class AssemblyError(VyreError):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import deque
 
 from ..descriptor import KernelDescriptor
+from ..errors import VerifyFailure
 from ..targets import ComputeCapability
 from . import rewrites
 from .ir import Function
 from .passes import make_options, run_passes
+from .rewrites.descriptors import verify_then_optimize
 
-__all__ = ["lower", "rewrites"]
+__all__ = ["VerifyFailure", "lower", "rewrites", "verify_then_optimize"]
 
 
 def lower(

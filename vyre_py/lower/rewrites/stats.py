@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+from ...descriptor import KernelDescriptor
+from ...descriptor.kernel import bodies_of
 from .. import opcodes as k
 from ..ir import Function
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class OptimizationStats:
-    """Rust's fields, counted over the whole kernel's KernelOps rather than over the root body."""
+    """Rust's fields, counted over the whole kernel rather than its root body.
+
+    `run_all_with_stats` counts the descriptors in and out. An emitter counts KernelOps and their constants.
+    """
 
     ops_before: int = 0
     ops_after: int = 0
@@ -18,8 +23,9 @@ class OptimizationStats:
     bindings_after: int = 0
     literals_before: int = 0
     literals_after: int = 0
-    #: Rounds of the optimiser. Its passes run once, in order, and are not repeated to a fixed point.
+    #: Rounds of the passes. An emitter runs one.
     iterations: int = 0
+    #: False if `run_all` stopped while a round could still change the descriptor.
     converged: bool = True
 
     @classmethod
@@ -39,8 +45,29 @@ class OptimizationStats:
         before = self.ops_before, self.bindings_before, self.literals_before
         return before == (self.ops_after, self.bindings_after, self.literals_after)
 
+    def merge(self, other: OptimizationStats) -> OptimizationStats:
+        """Adds another run's counts to these, in place as Rust does, and returns the total."""
+        converged = self.converged and other.converged
+        for field in fields(self):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+        self.converged = converged
+        return self
+
     def format_short(self) -> str:
-        return f"ops {self.ops_before} -> {self.ops_after}, literals {self.literals_before} -> {self.literals_after}"
+        return (
+            f"ops {self.ops_before}→{self.ops_after} (-{self.ops_eliminated()}), "
+            f"bindings {self.bindings_before}→{self.bindings_after} (-{self.bindings_dropped()}), "
+            f"iters {self.iterations} ({'converged' if self.converged else 'stopped'})"
+        )
+
+    __str__ = format_short
+
+
+def compare(before: KernelDescriptor, after: KernelDescriptor, iterations: int, converged: bool) -> OptimizationStats:
+    ops = (each.total_ops() for each in (before, after))
+    bindings = (len(each.bindings.slots) for each in (before, after))
+    literals = (sum(len(body.literals) for body in bodies_of(each)) for each in (before, after))
+    return OptimizationStats(*ops, *bindings, *literals, iterations=iterations, converged=converged)
 
 
 def size_of(function: Function) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from ..ir import BOOL, F32, F64, I32, I64, Type, Value
 from ..words import extend
 
 #: What vyre's one NaN becomes in each small format.
-_NARROW_NANS = {vt.F16: 0x7E00, vt.BF16: 0x7FC0}
+NARROW_NANS = {vt.F16: 0x7E00, vt.BF16: 0x7FC0}
 
 
 def register_type(type_: ValueType) -> Type:
@@ -41,7 +41,7 @@ def encode(b: Builder, value: Value, small: ValueType) -> Value:
         return b(k.ENCODE, value, attr=small.name)
     # An f32 subnormal is zero in the other formats anyway.
     bits = b(k.ENCODE, b(k.FLUSH, value) if small is vt.BF16 else value, attr=small.name)
-    return b(k.SELECT, b(k.FEQ, value, value), bits, _NARROW_NANS[small]) if small in _NARROW_NANS else bits
+    return b(k.SELECT, b(k.FEQ, value, value), bits, NARROW_NANS[small]) if small in NARROW_NANS else bits
 
 
 def bitcast(b: Builder, value: Value, source: ValueType, target: ValueType) -> Value:

@@ -9,9 +9,10 @@ from ...descriptor.resolved import Node
 from ...descriptor.value_types import STORAGE, ValueType
 from ...targets import Feature
 from .. import opcodes as k, words
-from ..builder import Values
+from ..builder import Builder, Values
 from ..ir import I32, INT_OF, TRUE, Access, Buffer, Value
 from .conversions import convert, encode, is_small_float, observable, part_count, register_type
+from .portable import CopyEnds
 from .state import Handler, State
 
 _ATOMIC_OPERATIONS = {
@@ -41,10 +42,14 @@ def _locate(s: State, access: Access, index: Value, index_type: ValueType) -> tu
     b, buffer = s.b, access.buffer
     if b.function.signature.profile is Profile.Native:
         return TRUE, b.address(buffer, convert(b, index, index_type, vt.I64) if index_type.signed else index)
-    limit = b.length(buffer)
-    if further := (access.size * access.count - 1) // buffer.element_size:
+    return bounds_test(b, access, index), b.address(buffer, index)
+
+
+def bounds_test(b: Builder, access: Access, index: Value) -> Value:
+    limit = b.length(access.buffer)
+    if further := (access.size * access.count - 1) // access.buffer.element_size:
         limit = b(k.SUB, b(k.UMAX, limit, further), further)
-    return b(k.ULT, index, limit), b.address(buffer, index)
+    return b(k.ULT, index, limit)
 
 
 def _element(node: Node) -> ValueType:
@@ -52,12 +57,18 @@ def _element(node: Node) -> ValueType:
 
 
 def _read(s: State, node: Node, access: Access) -> Values:
-    return words.load(s.b, access, *_locate(s, access, s.scalars(node)[0], node.arg_types[0]))
+    place = _locate(s, access, s.scalars(node)[0], node.arg_types[0])
+    if s.is_portable:
+        return s.b.emit(k.LOAD, place, access, (access.type,) * access.count)
+    return words.load(s.b, access, *place)
 
 
 def _write(s: State, node: Node, access: Access, index: Value, values: Values) -> Values:
     seen = [observable(s.b, value) for value in values]
-    words.store(s.b, access, *_locate(s, access, index, node.arg_types[0]), seen)
+    place = _locate(s, access, index, node.arg_types[0])
+    if s.is_portable:
+        return s.b.emit(k.STORE, (*place, *seen), replace(access, signed=False))
+    words.store(s.b, access, *place, seen)
     return ()
 
 
@@ -124,7 +135,9 @@ def _copy_bytes(s: State, node: Node) -> Values:
     offset, size = s.scalars(node)
     start = s.b.const(I32, 0)
     offsets = (offset, start) if node.kind.variant_name == "AsyncLoad" else (start, offset)
-    return s.b.emit(k.COPY_BYTES, (*offsets, size), (s.buffer(node, 0), s.buffer(node, 1)))
+    ends = CopyEnds((s.buffer(node, 0), s.buffer(node, 1)))
+    ends.kind = node.kind
+    return s.b.emit(k.COPY_BYTES, (*offsets, size), ends)
 
 
 HANDLERS: dict[str, Handler] = {
@@ -141,7 +154,7 @@ HANDLERS: dict[str, Handler] = {
     "Atomic": _atomic,
     "AsyncLoad": _copy_bytes,
     "AsyncStore": _copy_bytes,
-    "AsyncWait": lambda s, node: s.b.emit(k.AWAIT_BYTES, ()),
+    "AsyncWait": lambda s, node: s.b.emit(k.AWAIT_BYTES, (), node.kind if s.is_portable else None),
     "CopyAsync": _copy_async,
     "CopyAsyncCommit": lambda s, node: s.b.emit(k.COPY_COMMIT, ()),
     "CopyAsyncWait": lambda s, node: s.b.emit(k.COPY_WAIT, (), node.kind.pending),

@@ -11,11 +11,13 @@ from ...targets import Feature, targets_with
 from ..builder import Builder, Values
 from ..ir import Buffer, Function, Value
 from .conversions import cast
+from .portable import is_portable
 
 
 class State:
     def __init__(self, empty: Function) -> None:
         self.b = Builder(empty)
+        self.is_portable = is_portable(empty.options)
         #: A descriptor's value is one KernelOps value, or one for each word of a vector.
         self.values: dict[Ref, Values] = {}
         self.variables: ScopedDict[Variable, Values] = ScopedDict()

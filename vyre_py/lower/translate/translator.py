@@ -25,7 +25,7 @@ def translation_of(kernel: ResolvedKernel, options: Options) -> State:
     signature = signature_of(kernel)
     s = State(empty_function(kernel.descriptor, signature, options))
     b = s.b
-    if signature.exits_early:
+    if signature.exits_early and not s.is_portable:
         b.emit(k.EXIT, (b(k.NOT, b(k.ULT, b.global_id(0), b(k.ELEMENT_COUNT))),))
     for variable in kernel.variables:
         if variable.may_be_unassigned:
@@ -86,7 +86,8 @@ def _for(s: State, node: Node) -> Values:
 
 
 def _region(s: State, node: Node) -> Values:
-    s.b.emit(k.NOTE, (), node.kind.generator)
+    if not s.is_portable:
+        s.b.emit(k.NOTE, (), node.kind.generator)
     return _body(s, node.bodies[0])
 
 
@@ -97,6 +98,8 @@ def _trap(s: State, tag: str, address: Value) -> Values:
 
 def _barrier(s: State, node: Node) -> Values:
     b = s.b
+    if s.is_portable:
+        return b.emit(k.BARRIER, (), node.kind)
     if node.kind.ordering is MemoryOrdering.GridSync:
         x, y, z = (b(k.WORKGROUP_COUNT, attr=axis) for axis in range(3))
         b.if_(b(k.ULT, 1, b(k.OR, b(k.OR, x, y), z)), lambda: _trap(s, GRID_SYNC_TAG, x))

@@ -1,0 +1,53 @@
+"""What the result must have in common with the descriptor that the function came from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...descriptor import FastMath, KernelBody, KernelOpKind
+from ...descriptor.json_writer import Writer
+from ...descriptor.kernel import MAX_BODY_DEPTH
+from ...descriptor.resolved import ResolvedKernel
+from ...descriptor.value_types import ValueType
+
+_RUST_MAX_BODY_DEPTH = 64
+
+
+class Use(NamedTuple):
+    """An op, less its operands' identities."""
+
+    kind: KernelOpKind
+    types: tuple[ValueType, ...]
+    flags: tuple[FastMath, ...] = ()
+    axis: int | None = None
+
+
+class Original:
+    def __init__(self, kernel: ResolvedKernel) -> None:
+        self.descriptor = descriptor = kernel.descriptor
+        self.bindings = {binding.slot: binding for binding in descriptor.bindings.slots}
+        self.nodes = list(kernel.nodes())
+        self.uses = dict.fromkeys(
+            Use(
+                node.kind,
+                tuple(arg.type for arg in node.args),
+                node.fast_math,
+                node.detail if node.kind is KernelOpKind.GlobalInvocationId else None,
+            )
+            for node in self.nodes
+        )
+        self.kinds = dict.fromkeys(use.kind for use in self.uses)
+        literals = [node.detail for node in self.nodes if node.kind is KernelOpKind.Literal]
+
+        writer = Writer()
+        writer.write((replace(descriptor, body=KernelBody()), *self.kinds))
+        #: Whether it goes beyond Rust's ops and fields, so that the result may too.
+        self.has_extensions = (
+            writer.saw_extension or any(use.flags for use in self.uses) or any(each.width == 64 for each in literals)
+        )
+        #: Rust cannot read JSON that has an infinite or NaN literal.
+        self.is_readable_by_rust = not self.has_extensions and all(math.isfinite(each.value) for each in literals)
+        is_shallow = not self.has_extensions and descriptor.max_body_depth() <= _RUST_MAX_BODY_DEPTH
+        self.max_depth = _RUST_MAX_BODY_DEPTH if is_shallow else MAX_BODY_DEPTH

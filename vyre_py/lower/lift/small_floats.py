@@ -1,0 +1,122 @@
+"""Floats of 8 and 16 bits. KernelOps hold their bits, while Rust's ops only ever show them as f32."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ...descriptor import KernelOpKind, value_types as vt
+from ...descriptor.literals import float_bits
+from ...descriptor.value_types import ValueType
+from .. import opcodes as k
+from ..analyses.floats import MIN_NORMAL_F32
+from ..ir import Op, Value
+from ..translate.conversions import NARROW_NANS
+from . import kinds
+from .script import Term
+from .state import State, unflushed
+
+FORMATS = {type_.name: type_ for type_ in (vt.F16, vt.BF16, vt.F8E4M3, vt.F8E5M2)}
+_EXPONENT_BITS = {vt.F16: 5, vt.BF16: 8, vt.F8E4M3: 4, vt.F8E5M2: 5}
+#: How many selects deep a choice between small floats is followed.
+_REACH = 4
+
+
+class Rounding(NamedTuple):
+    source: Value
+    small: ValueType
+
+
+def _rounding(bits: Value) -> Rounding | None:
+    """What the bits are the rounding of. A descriptor's own rounding includes vyre's choice of NaN."""
+    test, number, nan = bits.made_by(k.SELECT) or (None, bits, None)
+    if not number.op or number.op.code is not k.ENCODE:
+        return None
+    source, small = unflushed(number.op.args[0]), FORMATS[number.op.attr]
+    if test and nan:
+        fixes_nan = [*map(unflushed, test.made_by(k.FEQ))] == [source] * 2 and nan.bits == NARROW_NANS.get(small, -1)
+        return Rounding(source, small) if fixes_nan else None
+    return Rounding(source, small)
+
+
+def _number(bits: int, small: ValueType) -> float:
+    width = small.bits - 1 - _EXPONENT_BITS[small]
+    top, sign = (1 << _EXPONENT_BITS[small]) - 1, -1 if bits >> small.bits - 1 & 1 else 1
+    exponent, fraction = bits >> width & top, bits & (1 << width) - 1
+    # E4M3 has no infinities, and only its last code is a NaN.
+    if exponent == top and (small is not vt.F8E4M3 or fraction == 7):
+        return math.nan if fraction else sign * math.inf
+    return sign * math.ldexp(fraction | bool(exponent) << width, max(exponent, 1) - top // 2 - width)
+
+
+def _is_computed_small(s: State, bits: Value, small: ValueType) -> bool:
+    """Whether an operator gave it in its own type, so that going back to f32 would repeat the operator."""
+    return s.held(bits) is small and s.terms[bits].statement.kind not in (kinds.convert(small), KernelOpKind.Select)
+
+
+def _choice(s: State, condition: Value, left: Term, right: Term) -> Term:
+    return s.apply("Select", vt.F32, s.exact(condition, vt.BOOL), left, right)
+
+
+def widened(s: State, bits: Value, small: ValueType, reach: int = _REACH) -> Term:
+    """The f32 that the bits stand for."""
+    if bits.bits is not None:
+        return s.constant(vt.F32, float_bits(_number(bits.bits, small), 32))
+    if term := s.widened.get((bits, small)):
+        return term
+    if not _is_computed_small(s, bits, small):
+        if (rounding := _rounding(bits)) and rounding.small is small:
+            return s.script.floating(kinds.cast(small), vt.F32, s.exact(rounding.source, vt.F32))
+        if reach and (args := bits.made_by(k.SELECT)) and not (s.original.has_extensions and s.held(bits) is small):
+            return _choice(s, args[0], *(widened(s, arg, small, reach - 1) for arg in args[1:]))
+    if small.bits == 8:
+        return s.script.value(None, vt.F32)
+    return s.script.floating(kinds.convert(vt.F32), vt.F32, s.exact(bits, small))
+
+
+def storable(s: State, bits: Value, small: ValueType, reach: int = _REACH) -> Term | None:
+    """An f32 that a store rounds to just these bits, if one is at hand."""
+    if bits.bits is not None:
+        number = _number(bits.bits, small)
+        if math.isnan(number):
+            survives = s.function.flushes and bits.bits == NARROW_NANS.get(small)
+        else:
+            survives = small.bits == 16 if math.isinf(number) else not 0 < abs(number) < MIN_NORMAL_F32
+        return widened(s, bits, small) if survives else None
+    if _is_computed_small(s, bits, small):
+        return None
+    if (rounding := _rounding(bits)) and rounding.small is small:
+        return s.exact(rounding.source, vt.F32)
+    if reach and (args := bits.made_by(k.SELECT)) and not (s.original.has_extensions and s.held(bits) is small):
+        left, right = (storable(s, arg, small, reach - 1) for arg in args[1:])
+        return _choice(s, args[0], left, right) if left and right else None
+    return None
+
+
+def unconverted(s: State, value: Value) -> Term | None:
+    """For a rounding of what is small already, and for the widening of that: there is nothing to do."""
+    op = value.op
+    if not s.narrowed or not op:
+        return None
+    if op.code is not k.DECODE:
+        return s.narrowed.get(rounding) if (rounding := _rounding(value)) else None
+    rounding = _rounding(op.args[0])
+    return s.terms[rounding.source] if rounding in s.narrowed and rounding and rounding.small.name == op.attr else None
+
+
+def narrowed(s: State, number: Value, small: ValueType) -> Term:
+    """A small float of a number that it holds exactly."""
+    if number.op and number.op.code is k.DECODE and number.op.attr == small.name:
+        return s.exact(number.op.args[0], small)
+    return s.script.floating(kinds.convert(small), small, s.exact(number, vt.F32))
+
+
+def decode(s: State, op: Op) -> Term:
+    return widened(s, op.args[0], FORMATS[op.attr])
+
+
+def encode(s: State, op: Op) -> Term:
+    small = FORMATS[op.attr]
+    if small.bits == 8:
+        return s.script.value(None, vt.U8)
+    return s.script.floating(kinds.convert(small), small, s.exact(op.args[0], vt.F32))

@@ -1,0 +1,78 @@
+"""Rust's optimiser calls, from descriptor to descriptor: translate, run the portable passes, and lift."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ...descriptor import KernelDescriptor, verify
+from ...descriptor.verifier import resolve
+from ...errors import EmitError, VerifyFailure
+from .. import passes
+from ..lift import Inexpressible, lift
+from ..translate import portable
+from .stats import OptimizationStats, compare
+
+#: As in Rust.
+_MAX_ROUNDS = 4
+
+
+class DescriptorRewritePass(NamedTuple):
+    name: str
+    rewrite: Callable[[KernelDescriptor], KernelDescriptor]
+
+
+def canonical_rewrite_passes() -> tuple[DescriptorRewritePass, ...]:
+    """The passes of one round, in order. Each can also be applied by itself."""
+    return tuple(DescriptorRewritePass(each.name, partial(_round, (each,))) for each in passes.PORTABLE_PASSES)
+
+
+def run_all_once(desc: KernelDescriptor) -> KernelDescriptor:
+    """One round of every pass."""
+    return _round(passes.PORTABLE_PASSES, desc)
+
+
+def run_all(desc: KernelDescriptor) -> KernelDescriptor:
+    """An optimised descriptor that gives the same answers and is launched in the same way.
+
+    One that no target compiles comes back unchanged, and an invalid one raises `EmitError`.
+    """
+    return run_all_with_stats(desc)[0]
+
+
+def run_all_with_stats(desc: KernelDescriptor) -> tuple[KernelDescriptor, OptimizationStats]:
+    """Runs up to four rounds, until one changes nothing."""
+    best, rounds, converged = desc, 0, False
+    while not converged and rounds < _MAX_ROUNDS:
+        following = run_all_once(best)
+        rounds, converged = rounds + 1, following == best
+        # Unrolling may trade size for speed once, but must not compound.
+        if rounds > 1 and following.total_ops() > best.total_ops():
+            break
+        best = following
+    return best, compare(desc, best, rounds, converged)
+
+
+def verify_then_optimize(desc: KernelDescriptor) -> tuple[KernelDescriptor, OptimizationStats]:
+    """`run_all_with_stats`, raising `VerifyFailure.Input` or `VerifyFailure.Output` for all that `verify` finds."""
+    if errors := verify(desc):
+        raise VerifyFailure.Input(errors)
+    optimized, stats = run_all_with_stats(desc)
+    if errors := verify(optimized):
+        raise VerifyFailure.Output(errors)
+    return optimized, stats
+
+
+def _round(chosen: Sequence[passes.Pass], desc: KernelDescriptor) -> KernelDescriptor:
+    try:
+        kernel = resolve(desc)
+        function = deque(passes.run_passes(desc, portable.options_for(desc), chosen), maxlen=1)[0][1]
+        return lift(function, kernel)
+    except Inexpressible:
+        return desc
+    except EmitError as refusal:
+        if refusal.errors:
+            raise
+        return desc

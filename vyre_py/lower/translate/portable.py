@@ -1,0 +1,31 @@
+"""Translation for no chip in particular, of a kernel that `lift` will write as a descriptor again.
+
+What a descriptor implies stays implicit: the early exit, and GridSync's trap. Narrow vectors are not packed in words,
+and an op whose kind says more than its KernelOp would keeps that kind.
+"""
+
+from __future__ import annotations
+
+from ...descriptor import KernelDescriptor, KernelOpKind
+from ...targets import TARGETS, Feature, Isa, Target
+from ..ir import Buffer, Options
+
+_ROOMIEST = max(target.max_shared_bytes for target in TARGETS.values())
+#: By the width of a subgroup.
+_TARGETS = {
+    lanes: Target("any target", Isa.PTX, _ROOMIEST, frozenset(Feature), {}, (None, None), lanes) for lanes in (32, 64)
+}
+
+
+def options_for(descriptor: KernelDescriptor) -> Options:
+    return Options(_TARGETS[descriptor.subgroup_size])
+
+
+def is_portable(options: Options) -> bool:
+    return options.target is _TARGETS.get(options.subgroup_size)
+
+
+class CopyEnds(tuple[Buffer, Buffer]):
+    """The attribute of COPY_BYTES, with the op that asked for it."""
+
+    kind: KernelOpKind
