@@ -17,7 +17,6 @@ from ...descriptor.value_types import STORAGE, ValueType
 from .. import opcodes as k
 from ..ir import BOOL, Op, Opcode, Value
 from . import kinds, small_floats
-from .original import Use
 from .script import Term
 from .state import PLAIN, SIGNED, UNSIGNED, State
 
@@ -50,7 +49,7 @@ _MATH = {name.lower(): name for name in UnOp.variants} | {"rsqrt": "InverseSqrt"
 
 def _working_type(s: State, code: Opcode, args: Sequence[Value]) -> ValueType:
     (name, types), natural = _OPERATORS[code], s.natural(*args[: 1 if code in _COUNTED else 2])
-    if types is None or (code in _SIGNLESS and Use(kinds.operator(name), (natural,) * len(args)) in s.original.uses):
+    if types is None or (code in _SIGNLESS and (kinds.operator(name), natural) in s.original.operators):
         return natural
     return types[natural.bits]
 
@@ -60,7 +59,7 @@ def _operator(s: State, op: Op) -> Term:
     if args[0].type is BOOL:
         return s.apply(_LOGIC[code], vt.BOOL, *(s.exact(arg, vt.BOOL) for arg in args))
     name, type_ = _OPERATORS[code][0], _working_type(s, code, args)
-    if code.is_commutative and not s.is_leading(args[0], type_) and args[1].bits is None:
+    if code.is_commutative and args[1].bits is None and s.is_leading(args[1], type_) > s.is_leading(args[0], type_):
         args = args[::-1]
     if code is k.ADD and (addend := args[1].bits or 0) > result.sign:
         name, args = "Sub", (args[0], Value(result, -addend & result.mask))

@@ -34,6 +34,7 @@ _UNIVERSAL = (
     *(Use(kinds.operator("Ne"), (type_, type_)) for type_ in (vt.F32, vt.F64)),
     Use(kinds.operator("Eq"), (vt.BOOL, vt.BOOL)),
     *(Use(kinds.cast(type_), (vt.BOOL,)) for type_ in (vt.U32, vt.F32)),
+    Use(kinds.cast(vt.BOOL), (vt.BOOL32,)),
 )
 _OPERATORS = ("BinOpKind", "UnOpKind")
 _EXPANDED = (*_OPERATORS, "Fma", "Select", "Cast", "Convert", "Bitcast", "GlobalInvocationId")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import cache
 
-from ...descriptor import BinOp, KernelOpKind, UnOp
-from ...descriptor.value_types import STORAGE, ValueType
+from ...descriptor import BinOp, DataType, KernelOpKind, UnOp
+from ...descriptor.value_types import BOOL, STORAGE, ValueType
 
 #: U8 comes after Bytes, and so wins.
-DATA_TYPES = {type_: data_type for data_type, type_ in STORAGE.items()}
+DATA_TYPES = {type_: data_type for data_type, type_ in STORAGE.items()} | {BOOL: DataType.Bool}
 
 
 @cache

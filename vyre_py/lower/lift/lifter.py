@@ -54,7 +54,7 @@ class _Lifter:
 
     def _compute(self, op: Op) -> None:
         s, (value,) = self.s, op.results
-        found = small_floats.unconverted(s, value) or self.idioms.spell(op.code, value)
+        found = small_floats.shortcut(s, op) or self.idioms.spell(op.code, value)
         s.terms[value] = found or computation.FORMULAS[op.code](s, op)
 
     @contextmanager

@@ -68,15 +68,6 @@ def _load(s: State, op: Op) -> Sequence[Term]:
     return s.script.values(Kind.LoadVector(DATA_TYPES[raw], access.count), [raw] * access.count, binding, index)
 
 
-def _unextended(value: Value, bits: int) -> Value:
-    """A value with the same low bits, which are all that a narrow store sees."""
-    if bits < 32 and (args := value.made_by(k.AND)) and args[1].bits == (1 << bits) - 1:
-        return args[0]
-    if bits < 32 and (args := value.made_by(k.SSHR)) and (inner := args[0].made_by(k.SHL)):
-        return inner[0] if args[1].bits == inner[1].bits == 32 - bits else value
-    return value
-
-
 def _stored(s: State, value: Value, element: ValueType) -> Term:
     if s.held(value) is element:
         return s.terms[value]
@@ -84,7 +75,7 @@ def _stored(s: State, value: Value, element: ValueType) -> Term:
         choice = value.made_by(k.SELECT)
         is_bool = choice and (choice[1].bits, choice[2].bits) == (1, 0)
         return s.exact(choice[0], vt.BOOL) if is_bool else s.following(value, vt.U32)
-    return s.following(_unextended(value, element.bits), element)
+    return s.following(value, element)
 
 
 def _store(s: State, op: Op) -> Sequence[Term]:

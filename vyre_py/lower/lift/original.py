@@ -10,7 +10,7 @@ from ...descriptor import FastMath, KernelBody, KernelOpKind
 from ...descriptor.json_writer import Writer
 from ...descriptor.kernel import MAX_BODY_DEPTH
 from ...descriptor.resolved import ResolvedKernel
-from ...descriptor.value_types import ValueType
+from ...descriptor.value_types import ValueType, promoted
 
 _RUST_MAX_BODY_DEPTH = 64
 
@@ -39,6 +39,8 @@ class Original:
             for node in self.nodes
         )
         self.kinds = dict.fromkeys(use.kind for use in self.uses)
+        #: Each kind with the type of its left operand.
+        self.operators = {(use.kind, promoted(use.types[0])) for use in self.uses if use.types}
         literals = [node.detail for node in self.nodes if node.kind is KernelOpKind.Literal]
 
         writer = Writer()

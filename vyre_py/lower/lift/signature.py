@@ -9,6 +9,7 @@ from ...descriptor.enums import MemoryOrdering
 from ...descriptor.resolved import Node, ResolvedKernel
 from ...descriptor.signature import signature_of
 from ...descriptor.value_types import element_size
+from .script import Body
 from .state import State
 
 
@@ -32,7 +33,8 @@ def _restore_mentions(s: State, header: KernelDescriptor) -> None:
     """Starts the kernel with ops that never run, or whose result nothing reads."""
     script, wanted = s.script, s.function.signature
     found = signature_of(ResolvedKernel(header, [Node(kind, (), 0) for kind in script.kinds]))
-    script.current = never = []
+    never: Body = []
+    script.current = never
     if found.trap_tags != wanted.trap_tags:
         for kind in s.original.kinds:
             if isinstance(kind, Kind.Trap):

@@ -93,15 +93,12 @@ def storable(s: State, bits: Value, small: ValueType, reach: int = _REACH) -> Te
     return None
 
 
-def unconverted(s: State, value: Value) -> Term | None:
-    """For a rounding of what is small already, and for the widening of that: there is nothing to do."""
-    op = value.op
-    if not s.narrowed or not op:
-        return None
-    if op.code is not k.DECODE:
-        return s.narrowed.get(rounding) if (rounding := _rounding(value)) else None
-    rounding = _rounding(op.args[0])
-    return s.terms[rounding.source] if rounding in s.narrowed and rounding and rounding.small.name == op.attr else None
+def shortcut(s: State, op: Op) -> Term | None:
+    """Spells a conversion of what was computed as a small float. An idiom would compute it again as f32."""
+    if op.code is k.DECODE:
+        return decode(s, op) if _is_computed_small(s, op.args[0], FORMATS[op.attr]) else None
+    rounding = _rounding(op.results[0]) if s.narrowed else None
+    return s.narrowed.get(rounding) if rounding else None
 
 
 def narrowed(s: State, number: Value, small: ValueType) -> Term:

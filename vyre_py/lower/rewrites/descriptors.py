@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...descriptor import KernelDescriptor, verify
+from ...descriptor import KernelDescriptor, KernelOpKind, verify
 from ...descriptor.verifier import resolve
 from ...errors import EmitError, VerifyFailure
 from .. import passes
@@ -43,15 +43,12 @@ def run_all(desc: KernelDescriptor) -> KernelDescriptor:
 
 
 def run_all_with_stats(desc: KernelDescriptor) -> tuple[KernelDescriptor, OptimizationStats]:
-    """Runs up to four rounds, until one changes nothing."""
+    """Runs up to four rounds, until one gains nothing."""
     best, rounds, converged = desc, 0, False
     while not converged and rounds < _MAX_ROUNDS:
         following = run_all_once(best)
-        rounds, converged = rounds + 1, following == best
-        # Unrolling may trade size for speed once, but must not compound.
-        if rounds > 1 and following.total_ops() > best.total_ops():
-            break
-        best = following
+        rounds, converged = rounds + 1, not _is_better(following, best)
+        best = best if converged else following
     return best, compare(desc, best, rounds, converged)
 
 
@@ -76,3 +73,12 @@ def _round(chosen: Sequence[passes.Pass], desc: KernelDescriptor) -> KernelDescr
         if refusal.errors:
             raise
         return desc
+
+
+def _is_better(after: KernelDescriptor, before: KernelDescriptor) -> bool:
+    """Only unrolling is worth more ops. Other growth comes of rules that suit a chip better than a descriptor."""
+    return after != before if after.total_ops() <= before.total_ops() else _loop_count(after) != _loop_count(before)
+
+
+def _loop_count(desc: KernelDescriptor) -> int:
+    return sum(isinstance(op.kind, KernelOpKind.StructuredForLoop) for op in desc.ops_iter())

@@ -25,7 +25,7 @@ class OptimizationStats:
     literals_after: int = 0
     #: Rounds of the passes. An emitter runs one.
     iterations: int = 0
-    #: False if `run_all` stopped while a round could still change the descriptor.
+    #: False if `run_all` ran out of rounds while they still changed the descriptor.
     converged: bool = True
 
     @classmethod
@@ -64,10 +64,13 @@ class OptimizationStats:
 
 
 def compare(before: KernelDescriptor, after: KernelDescriptor, iterations: int, converged: bool) -> OptimizationStats:
-    ops = (each.total_ops() for each in (before, after))
-    bindings = (len(each.bindings.slots) for each in (before, after))
-    literals = (sum(len(body.literals) for body in bodies_of(each)) for each in (before, after))
-    return OptimizationStats(*ops, *bindings, *literals, iterations=iterations, converged=converged)
+    ops = before.total_ops(), after.total_ops()
+    bindings = len(before.bindings.slots), len(after.bindings.slots)
+    return OptimizationStats(*ops, *bindings, _literal_count(before), _literal_count(after), iterations, converged)
+
+
+def _literal_count(descriptor: KernelDescriptor) -> int:
+    return sum(len(body.literals) for body in bodies_of(descriptor))
 
 
 def size_of(function: Function) -> tuple[int, int]:

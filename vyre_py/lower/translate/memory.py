@@ -10,8 +10,8 @@ from ...descriptor.value_types import STORAGE, ValueType
 from ...targets import Feature
 from .. import opcodes as k, words
 from ..builder import Builder, Values
-from ..ir import I32, INT_OF, TRUE, Access, Buffer, Value
-from .conversions import convert, encode, is_small_float, observable, part_count, register_type
+from ..ir import I32, INT_OF, TRUE, Access, Value
+from .conversions import cast, convert, encode, is_small_float, observable, part_count, register_type
 from .portable import CopyEnds
 from .state import Handler, State
 
@@ -72,6 +72,16 @@ def _write(s: State, node: Node, access: Access, index: Value, values: Values) -
     return ()
 
 
+def _store_operands(s: State, node: Node) -> list[Values]:
+    """A narrow store cuts its value by itself, and `lift` could not tell that cut from one that was asked for."""
+    if not s.is_portable:
+        return s.operands(node)
+    return [
+        cast(s.b, s.values[arg], arg.type, arg.type if wanted.bits <= min(arg.type.bits, 16) else wanted)
+        for arg, wanted in zip(node.args, node.arg_types, strict=True)
+    ]
+
+
 def _load(s: State, node: Node) -> Values:
     element = _element(node)
     parts = _read(s, node, _access(s, node, element))
@@ -80,7 +90,7 @@ def _load(s: State, node: Node) -> Values:
 
 def _store(s: State, node: Node) -> Values:
     element = _element(node)
-    (index,), parts = s.operands(node)
+    (index,), parts = _store_operands(s, node)
     if is_small_float(element):
         parts = (encode(s.b, parts[0], element),)
     return _write(s, node, _access(s, node, element), index, parts)
@@ -91,7 +101,7 @@ def _load_vector(s: State, node: Node) -> Values:
 
 
 def _store_vector(s: State, node: Node) -> Values:
-    index, *values = s.scalars(node)
+    index, *values = (parts[0] for parts in _store_operands(s, node))
     return _write(s, node, _access(s, node, STORAGE[node.kind.element], node.kind.count), index, values)
 
 
