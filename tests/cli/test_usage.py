@@ -22,7 +22,7 @@ def test_version(vyre):
     assert vyre("--version") == (0, f"vyre_py {vy.__version__}\n", "")
 
 
-@pytest.mark.parametrize("command", ["emit", "verify", "run", "build", "targets"])
+@pytest.mark.parametrize("command", ["emit", "verify", "run", "build", "audit", "targets"])
 def test_help(vyre, command):
     assert command in vyre("--help").out
     assert vyre(command, "--help").out.startswith(f"usage: vyre {command}")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import VyreError
-from . import compiling, golden, running
+from . import auditing, compiling, golden, running
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 #: What argparse takes for an option. It sets such a word aside, so as an argument it would lose its place.
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vyre", description="Compile, check and run GPU kernel descriptors.")
     parser.add_argument("--version", action="version", version=f"vyre_py {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (compiling, running, golden):
+    for group in (compiling, running, auditing, golden):
         group.add_commands(commands)
     options, rest = parser.parse_known_args(arguments)
     # argparse stops filling a list of positionals at the first option, so `run K --grid 4 x.npy` leaves some over.

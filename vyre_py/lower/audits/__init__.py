@@ -1,0 +1,50 @@
+"""Reports on a descriptor, for people and their tools. `lower` and `lower.analyses` load this on first use."""
+
+from . import vec_pack
+from .bank_conflict import BankConflictKind, bank_conflicts
+from .coalesce import AccessPattern, coalescence
+from .def_use import analyze_dead_op, analyze_def_use, dead_by_no_use
+from .full import full_report
+from .histogram import OpHistogram, analyze_op_histogram
+from .performance import RecommendationCategory, audit, audit_optimized, audit_with_histogram
+from .promotion import constant_promotion, layout_transform, shared_promotion, texture_promotion
+from .sites import AccessKind
+from .subject import analysis
+from .values import BranchUniformity, branch_uniformity, common_subexpressions, value_ranges
+
+__all__ = [
+    "AccessKind",
+    "AccessPattern",
+    "BankConflictKind",
+    "BranchUniformity",
+    "OpHistogram",
+    "RecommendationCategory",
+    "analyze_bank_conflict",
+    "analyze_coalesce",
+    "analyze_common_subexpr",
+    "analyze_const_buffer_promote",
+    "analyze_dead_op",
+    "analyze_def_use",
+    "analyze_layout_aos_to_soa",
+    "analyze_op_histogram",
+    "analyze_shared_mem_promote",
+    "analyze_texture_promote",
+    "analyze_value_range",
+    "analyze_workgroup_uniform",
+    "audit",
+    "audit_optimized",
+    "audit_with_histogram",
+    "dead_by_no_use",
+    "full_report",
+    "vec_pack",
+]
+
+analyze_bank_conflict = analysis(lambda subject: bank_conflicts(subject.written))
+analyze_coalesce = analysis(lambda subject: coalescence(subject.written))
+analyze_const_buffer_promote = analysis(lambda subject: constant_promotion(subject.written))
+analyze_layout_aos_to_soa = analysis(lambda subject: layout_transform(subject.written))
+analyze_shared_mem_promote = analysis(lambda subject: shared_promotion(subject.written))
+analyze_texture_promote = analysis(lambda subject: texture_promotion(subject.written))
+analyze_common_subexpr = analysis(common_subexpressions)
+analyze_value_range = analysis(value_ranges)
+analyze_workgroup_uniform = analysis(branch_uniformity)

@@ -1,0 +1,123 @@
+"""Leaves gaps in a shared buffer, so that lanes that went to one bank go to several.
+
+Any padding keeps the answers: it moves the bytes that an access touches as a whole, and bounds tests and lengths
+still count the elements that the descriptor declared. `analyses.padding` only chooses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .. import opcodes as k
+from ..builder import Values
+from ..ir import I32, Access, Buffer, Function, Op, Space, Value
+from ..occupancy import workgroup_limits
+from .rewriter import Rewriter
+from .vectorize import vectorize
+
+if TYPE_CHECKING:
+    from ..analyses.padding import Padding
+
+#: With more, a host has to ask for the memory at each launch, so padding never takes a kernel past it.
+_STATIC_BYTES = 48 * 1024
+#: How deep into an index the search for its terms goes.
+_REACH = 4
+
+
+def pad_shared(function: Function) -> Function:
+    if not function.shared_bytes or not (buffers := _strided_buffers(function)):
+        return function
+    from ..analyses.padding import choose_paddings
+
+    chosen = choose_paddings(function, buffers)
+    # Fusing neighbours ends some conflicts, and widens the accesses that a gap must not split.
+    if chosen and function.options.runs("vectorize") and (fused := vectorize(function)) is not function:
+        function, chosen = fused, choose_paddings(fused, chosen)
+    paddings: dict[Buffer, Padding] = {}
+    for buffer, padding in chosen.items():
+        if _has_room(function, _lay_out(function, {**paddings, buffer: padding})[1]):
+            paddings[buffer] = padding
+    return _Padder(function, paddings).run() if paddings else function
+
+
+def _strided_buffers(function: Function) -> set[Buffer]:
+    """The shared buffers that can be padded and might gain. Without a product, lanes have neighbouring indices."""
+    scaled: set[Value] = set()
+    strided, fixed = set[Buffer](), set[Buffer]()
+    for op in function.body.walk():
+        if op.code is k.COPY_BYTES:
+            fixed.update(op.attr)
+        elif isinstance(op.attr, Access):
+            address = op.args[op.code.is_guarded]
+            if not address.made_by(k.ADDRESS):
+                fixed.add(op.attr.buffer)
+            elif address in scaled:
+                strided.add(op.attr.buffer)
+        elif op.blocks:
+            scaled.update(op.results, op.blocks[0].params[op.code is k.FOR :])
+        elif (op.code in (k.MUL, k.SHL) and not _is_workgroup_id(op.args[0])) or not scaled.isdisjoint(op.args):
+            scaled.update(op.results)
+    return {buffer for buffer in strided - fixed if buffer.space is Space.SHARED}
+
+
+def _is_workgroup_id(value: Value) -> bool:
+    return value.op is not None and value.op.code is k.WORKGROUP_ID
+
+
+def _lay_out(function: Function, paddings: Mapping[Buffer, Padding]) -> tuple[dict[Buffer, Buffer], int]:
+    """What each shared buffer becomes, and the arena's size."""
+    moved, end = {}, 0
+    for buffer in function.buffers:
+        if buffer.space is Space.SHARED:
+            start, size = end + -end % buffer.alignment, (buffer.length or 0) * buffer.element_size
+            size = paddings[buffer].place(size - 1) + 1 if buffer in paddings else size
+            moved[buffer], end = replace(buffer, arena_offset=start, length=size // buffer.element_size), start + size
+    return moved, end
+
+
+def _has_room(function: Function, size: int) -> bool:
+    target, (x, y, z) = function.options.target, function.signature.block
+    limit = _STATIC_BYTES if function.shared_bytes <= _STATIC_BYTES else target.max_shared_bytes
+    before, after = (min(workgroup_limits(target, x * y * z, each).values()) for each in (function.shared_bytes, size))
+    return size <= limit and after == before
+
+
+class _Padder(Rewriter):
+    def __init__(self, function: Function, paddings: Mapping[Buffer, Padding]) -> None:
+        self.paddings = paddings
+        self.moved, size = _lay_out(function, paddings)
+        buffers = [self.moved.get(buffer, buffer) for buffer in function.buffers]
+        super().__init__(replace(function, buffers=buffers, shared_bytes=size))
+
+    def rewrite(self, op: Op, args: Values) -> Values:
+        attr, moved = op.attr, self.moved
+        if op.code in (k.ADDRESS, k.COPY_BYTES):
+            attr = tuple(moved.get(each, each) for each in attr)
+        elif isinstance(attr, Access) and attr.buffer in moved:
+            if attr.buffer in self.paddings:
+                args, position = list(args), int(op.code.is_guarded)
+                args[position], attr = self._remap(op.args[position].made_by(k.ADDRESS)[0], attr)
+            attr = replace(attr, buffer=moved[attr.buffer])
+        else:
+            return super().rewrite(op, args)
+        return self.b.emit(op.code, args, attr, [result.type for result in op.results])
+
+    def _remap(self, old_index: Value, access: Access) -> tuple[Value, Access]:
+        b, padding, size = self.b, self.paddings[access.buffer], access.buffer.element_size
+        index, offset = self.renamed.get(old_index, old_index), access.offset
+        # The offset stays a constant if it cannot carry the index into another row.
+        if (within := offset % padding.row // size) & ~b.range_of(index).zeros:
+            index, offset = b(k.ADD, index, within), offset - within * size
+        address = b.address(self.moved[access.buffer], self._place(index, padding.row // size, padding.gap // size))
+        return address, replace(access, offset=padding.place(offset))
+
+    def _place(self, index: Value, row: int, gap: int, reach: int = _REACH) -> Value:
+        """In elements. `32 * y + x` becomes `33 * y + x`, a term at a time, so that loops can still leave one out."""
+        b, terms = self.b, index.made_by(k.ADD)
+        ranges = [b.range_of(term) for term in terms]
+        if reach and any(each.alignment >= row for each in ranges) and sum(each.high for each in ranges) < I32.sign:
+            return b(k.ADD, *(self._place(term, row, gap, reach - 1) for term in terms))
+        # The index may be negative, when only its offset brings it into the buffer.
+        return b(k.ADD, index, b(k.MUL, b(k.SSHR, index, row.bit_length() - 1), gap))
