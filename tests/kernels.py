@@ -33,6 +33,17 @@ def compiled(target="sm_80", device="sim", **options):
 LAUNCHERS = {"interpreter": vy.interpret, "O0": compiled(optimize=False), "O1": compiled()}
 
 
+def run_everywhere(builder, *arrays, target="sm_80", without=(), **options):
+    """The optimised kernel, after checking that it and the plain one leave what the interpreter does."""
+    descriptor, outcomes = builder.descriptor(), []
+    for launch in (vy.interpret, compiled(target, optimize=False), compiled(target, without=without)):
+        copies = {id(array): array.copy() for array in arrays}
+        launch(descriptor, *(copies[id(array)] for array in arrays), grid=1, **options)
+        outcomes.append([copy.tobytes() for copy in copies.values()])
+    assert outcomes[0] == outcomes[1] == outcomes[2]
+    return vy.compile(descriptor, target, without=without)
+
+
 def elementwise(function, *inputs, result=None, profile="native", launch=LAUNCHERS["O1"]):
     """`function(builder, *elements)` over arrays of one length."""
     count = len(inputs[0])

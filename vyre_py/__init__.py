@@ -9,10 +9,10 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "descriptor": (
-        "AtomicOp BinOp BindingLayout BindingSlot BindingVisibility DataType Dispatch KernelBody KernelDescriptor "
-        "KernelOp KernelOpKind LiteralValue MatrixMmaElement MatrixMmaLayout MatrixMmaShape MemoryClass MemoryOrdering "
-        "OpaqueExprData OpaqueNodeData Profile QuantizationScale QuantizationZeroPoint SubgroupReduceOp UnOp "
-        "VerifyError VerifyErrorKind verify"
+        "AtomicOp BinOp BindingLayout BindingSlot BindingVisibility DataType Dispatch FastMath KernelBody "
+        "KernelDescriptor KernelOp KernelOpKind LiteralValue MatrixMmaElement MatrixMmaLayout MatrixMmaShape "
+        "MemoryClass MemoryOrdering OpaqueExprData OpaqueNodeData Profile QuantizationScale QuantizationZeroPoint "
+        "SubgroupReduceOp UnOp VerifyError VerifyErrorKind verify"
     ),
     "dsl": "KernelBuilder bf16 boolean f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     "errors": (

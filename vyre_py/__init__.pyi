@@ -8,6 +8,7 @@ from .descriptor import (
     BinOp as BinOp,
     DataType as DataType,
     Dispatch as Dispatch,
+    FastMath as FastMath,
     KernelBody as KernelBody,
     KernelDescriptor as KernelDescriptor,
     KernelOp as KernelOp,

@@ -1,7 +1,6 @@
 """The shape of the code: what is scalar, what is waited for, and how it compares with clang's."""
 
 import re
-from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from benchmarks import amdgcn, row_kernels
 from tests.kernels import AMD, assembles, compiled, count, elementwise
 from tests.shared_data import SHARED, needs_shared
 from vyre_py import emit_amdgcn, emit_ptx
-from vyre_py.emit_amdgcn.pipeline import STAGES, print_stage
+from vyre_py.emit_amdgcn.pipeline import STAGES, stages
 from vyre_py.lower.passes import make_options
 
 TWO = ["gfx942", "gfx1100"]
@@ -197,7 +196,7 @@ def test_the_emit_functions_and_their_targets():
 
 
 def test_every_stage_prints():
-    show = partial(print_stage, row_kernels.softmax(64), make_options("gfx942"))
-    assert all(show(stage) for stage in STAGES)
-    assert [mark in show(stage) for stage, mark in (("allocate", "s_waitcnt"), ("waits", "s_nop"))] == [False, False]
-    assert show("amdgcn") == vy.compile(row_kernels.softmax(64), "gfx942").text
+    shown = {stage.name: stage.show() for stage in stages(row_kernels.softmax(64), make_options("gfx942"))}
+    assert all(shown[stage] for stage in STAGES)
+    assert [mark in shown[stage] for stage, mark in (("allocate", "s_waitcnt"), ("waits", "s_nop"))] == [False, False]
+    assert shown["amdgcn"] == vy.compile(row_kernels.softmax(64), "gfx942").text

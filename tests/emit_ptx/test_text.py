@@ -16,7 +16,7 @@ from tests.kernels import LAUNCHERS, assembles, count
 from tests.shared_data import ROOT
 from vyre_py import emit_ptx
 from vyre_py.emit_ptx import ComputeCapability, PtxEmitOptions
-from vyre_py.emit_ptx.pipeline import STAGES, print_stage
+from vyre_py.emit_ptx.pipeline import STAGES, stages
 from vyre_py.lower.passes import make_options
 
 
@@ -160,9 +160,8 @@ def test_vyre_floats_cost_a_modifier_and_one_fix_at_the_store():
     assert floats == {"mul.rn.ftz.f32": 2, "add.rn.ftz.f32": 1, "setp.eq.ftz.f32": 1, "selp.f32": 1}
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_every_stage_prints(stage):
-    assert "mma" in print_stage(gemm(), make_options("sm_80"), stage)
+def test_every_stage_prints():
+    assert [stage.name for stage in stages(gemm(), make_options("sm_80")) if "mma" in stage.show()] == [*STAGES]
 
 
 def test_lower_gives_printable_typed_ops():

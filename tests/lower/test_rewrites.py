@@ -9,24 +9,13 @@ import numpy as np
 import pytest
 
 import vyre_py as vy
-from tests.kernels import LAUNCHERS, count
+from tests.kernels import count, run_everywhere
 from tests.sim.interpreter import cases
 from vyre_py import KernelOp, KernelOpKind
 from vyre_py.lower import opcodes as ops
 from vyre_py.lower.analyses.ranges import TRANSFERS, make_range
 from vyre_py.lower.ir import BOOL, I32, I64, Range
 from vyre_py.lower.rewrites.fold import fold
-
-
-def run_everywhere(builder, *arrays, **options):
-    """The optimised kernel, after checking that it and the plain one leave what the interpreter does."""
-    outcomes = []
-    for launch in LAUNCHERS.values():
-        copies = {id(array): array.copy() for array in arrays}
-        launch(builder.descriptor(), *(copies[id(array)] for array in arrays), grid=1, **options)
-        outcomes.append([copy.tobytes() for copy in copies.values()])
-    assert outcomes[0] == outcomes[1] == outcomes[2]
-    return vy.compile(builder)
 
 
 def test_constants_fold_and_dead_code_goes():
@@ -55,6 +44,7 @@ def test_common_subexpressions_merge_but_changing_memory_is_read_again():
     k = vy.KernelBuilder("twice", block=4)
     fixed, out, i = k.buffer("fixed", vy.u32, 4, access="read"), k.buffer("out", vy.u32, 4), k.local_id()
     out[i] = out[i] + (fixed[i] ^ i)
+    k.barrier()
     out[i] = out[i] * (i ^ fixed[i])
     kernel = run_everywhere(k, np.arange(4, dtype=np.uint32) + 9, np.ones(4, np.uint32))
     assert (count(kernel, "xor"), count(kernel, "ld.global.u32")) == (1, 2)
@@ -126,7 +116,7 @@ def test_a_load_and_a_store_never_pass_each_other():
                 total = data[n] * 3 + total
             else:
                 data[n] = total
-    assert count(run_everywhere(k, np.arange(8, dtype=np.uint32)), "ld.global.v") > 0
+    assert count(run_everywhere(k, np.arange(8, dtype=np.uint32), without=["forward"]), "ld.global.v") > 0
 
 
 @pytest.mark.parametrize("dtype", [vy.u32, vy.i32])

@@ -13,7 +13,7 @@ from ..descriptor import verify
 from ..errors import VyreError
 from ..files import as_file_stem, real_path, write_files
 from ..lower.passes import make_options
-from ..runtime.back_ends import back_end
+from ..runtime.back_ends import back_end, timed_stages
 from ..runtime.platforms import platform_of
 from ..targets import Isa, find_target
 from . import sources
@@ -32,7 +32,8 @@ def add_commands(commands: Any) -> None:
     emit = commands.add_parser("emit", help="print a kernel's assembly", add_help=False)
     emit.add_argument("-h", "--help", action=_HelpWithStages, nargs=0, help="show this help message and exit")
     add_compile_options(emit)
-    emit.add_argument("--stage", help="print the kernel as it is after this stage")
+    emit.add_argument("--stage", help="print the kernel as it is after this stage, or after each with `all`")
+    emit.add_argument("--time", action="store_true", help="also print what each stage took, on standard error")
     emit.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to FILE instead")
     emit.set_defaults(command=_emit, refuse_usage=emit.error)
 
@@ -59,6 +60,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target", type=target_name, default="sm_80", help="default: %(default)s")
     add_optimizer_options(parser)
     parser.add_argument("--max-registers", type=int, metavar="N", help="give each invocation at most N registers")
+    parser.add_argument("--without", action="append", default=[], metavar="PASS", help="skip an optional pass")
 
 
 def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
@@ -66,26 +68,43 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ulp-budget", type=int, metavar="N", help="allow math functions N ulp of error")
 
 
+def _settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("target", "optimize", "ulp_budget", "max_registers", "without")}
+
+
 def compile_source(options: argparse.Namespace, source: Any) -> runtime.Kernel:
-    budgets = {"ulp_budget": options.ulp_budget, "max_registers": options.max_registers}
-    return runtime.compile(source, options.target, optimize=bool(options.optimize), **budgets)
+    return runtime.compile(source, **_settings(options))
 
 
 def _emit(options: argparse.Namespace) -> int:
-    settings = make_options(options.target, options.optimize, options.ulp_budget, max_registers=options.max_registers)
-    emitter = back_end(settings.target.isa)
-    stage = emitter.STAGES[-1] if options.stage is None else options.stage
-    if stage not in emitter.STAGES:
-        stages = ", ".join(emitter.STAGES)
-        options.refuse_usage(
-            f"argument --stage: {stage!r} is not a stage for {options.target}. Fix: use one of {stages}."
-        )
-    text = emitter.print_stage(sources.load_descriptor(options.source), settings, stage)
+    settings = make_options(**_settings(options))
+    names = back_end(settings.target.isa).STAGES
+    wanted = names[-1] if options.stage is None else options.stage
+    if wanted not in (*names, "all"):
+        problem = f"{wanted!r} is not a stage for {options.target}"
+        options.refuse_usage(f"argument --stage: {problem}. Fix: use one of {', '.join(names)}, or all.")
+    text, shown, times = "", "", {}
+    for stage, seconds in timed_stages(sources.load_descriptor(options.source), settings):
+        times[stage.name] = seconds
+        if stage.name == wanted:
+            text = stage.show()
+            break
+        if wanted == "all":
+            earlier, shown = shown, stage.show()
+            text += f"=== {stage.name}: no change\n" if shown == earlier else f"=== {stage.name}\n{shown}"
+    if options.time:
+        _print_times(times)
     if options.output in (None, Path("-")):
         sys.stdout.write(text)
     else:
         _write_outputs(options, {options.output: text.encode()})
     return 0
+
+
+def _print_times(times: dict[str, float]) -> None:
+    total = sum(times.values())
+    for name, seconds in (*times.items(), ("total", total)):
+        print(f"{name:16}{seconds * 1000:9.2f} ms{seconds / total:6.0%}", file=sys.stderr)
 
 
 def _write_outputs(options: argparse.Namespace, contents: dict[Path, bytes]) -> None:

@@ -41,6 +41,17 @@ class MemoryOrdering(Enum):
     GridSync = "GridSync"
 
 
+class FastMath(Enum):
+    """What the optimiser may assume of a float op, or do to it. Not in Rust."""
+
+    Contract = "contract"
+    Reassoc = "reassoc"
+    NoNans = "nnan"
+    NoInfs = "ninf"
+    NoSignedZeros = "nsz"
+    Reciprocal = "arcp"
+
+
 class MatrixMmaShape(Enum):
     """A name fixes the size and the fragment layout, on every target. Rust has only the first."""
 

@@ -36,6 +36,7 @@ class VerifyErrorKind(Variant):
     NeedsNativeProfile = Unit()
     WrongSubgroupSize = Unit()
     TooManyOps = Unit()
+    MisplacedFastMath = Unit()
 
 
 @variant(newtype=True)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ..errors import DescriptorError
 from .datatypes import DataType
-from .enums import BindingVisibility, MemoryClass, Profile
+from .enums import BindingVisibility, FastMath, MemoryClass, Profile
 from .kinds import KernelOpKind
 from .literals import LiteralValue
 from .model import FieldError, Flag, Name, UInt32, record
@@ -67,6 +67,7 @@ class KernelOp:
     kind: KernelOpKind
     operands: tuple[UInt32, ...] = ()
     result: UInt32 | None = None
+    fast_math: tuple[FastMath, ...] = field(default=(), kw_only=True)
 
     def result_id_count(self) -> int:
         return 0 if self.result is None else max(1, spec_of(self.kind).result_count(self.kind))

@@ -45,6 +45,7 @@ class OpSpec:
     is_variadic: bool = False
     is_extension: bool = False
     is_native_only: bool = False
+    takes_fast_math: bool = False
 
     def operand_kinds(self, kind: KernelOpKind) -> tuple[Operand, ...]:
         return self.operands if isinstance(self.operands, tuple) else self.operands(kind)
@@ -90,9 +91,9 @@ _ROWS = {
     "StoreGlobal StoreShared": OpSpec((WRITTEN, VALUE, VALUE), 0, rules.store, _EFFECT),
     "BufferLength": OpSpec((MEASURED,), 1, rules.length),
     "Atomic": OpSpec(_atomic_operands, 1, rules.atomic, _EFFECT),
-    "BinOpKind": OpSpec((VALUE, VALUE), 1, rules.operator),
-    "UnOpKind": OpSpec((VALUE,), 1, rules.operator),
-    "Fma": OpSpec((VALUE,) * 3, 1, rules.fma),
+    "BinOpKind": OpSpec((VALUE, VALUE), 1, rules.operator, takes_fast_math=True),
+    "UnOpKind": OpSpec((VALUE,), 1, rules.operator, takes_fast_math=True),
+    "Fma": OpSpec((VALUE,) * 3, 1, rules.fma, takes_fast_math=True),
     "Select": OpSpec((VALUE,) * 3, 1, rules.select),
     "Cast": OpSpec((VALUE,), 1, rules.cast),
     "MatrixMma": OpSpec(_mma_operands, _sums, rules.mma, _COLLECTIVE),

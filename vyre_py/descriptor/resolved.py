@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .enums import FastMath
 from .kernel import BindingSlot, KernelDescriptor
 from .op_table import op_name
 from .value_types import ValueType
@@ -45,6 +46,8 @@ class Node:
     detail: Any = None
     #: For a loop, the variables that are assigned anywhere inside it.
     assigned: Sequence[Variable] = ()
+    #: Each flag once, in a fixed order.
+    fast_math: tuple[FastMath, ...] = ()
 
     @property
     def place(self) -> str:

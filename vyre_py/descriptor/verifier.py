@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..errors import DescriptorError, EmitError
 from .carriers import Arm, Carriers
 from .check_bindings import check_header
-from .enums import BindingVisibility, Profile
+from .enums import BindingVisibility, FastMath, Profile
 from .findings import VerifyError, VerifyErrorKind as Kind
 from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
 from .kinds import KernelOpKind
@@ -133,6 +133,8 @@ class _Walk:
                 self._infer(spec, node)
             elif isinstance(op.kind, KernelOpKind.LoopCarrierInit):
                 self._faulty_carriers.add(op.kind.name)
+            if op.fast_math:
+                self._take_flags(op, spec, node)
             if children:
                 self._enter(node, children, frame)
             if op.result is not None:
@@ -188,6 +190,12 @@ class _Walk:
                 is_whole = False
         node.args = args
         return children, is_whole
+
+    def _take_flags(self, op: KernelOp, spec: OpSpec, node: Node) -> None:
+        node.fast_math = tuple(flag for flag in FastMath if flag in op.fast_math)
+        if not spec.takes_fast_math:
+            fix = "put them on a BinOpKind, a UnOpKind or an Fma"
+            self._report(node, Kind.MisplacedFastMath, "this op takes no fast-math flags", fix)
 
     def _report_count(self, node: Node, wanted: int, got: int) -> None:
         if node.kind is KernelOpKind.Literal and not got:

@@ -14,6 +14,7 @@ from ..descriptor import (
     BindingVisibility,
     BinOp,
     Dispatch,
+    FastMath,
     KernelBody,
     KernelDescriptor,
     KernelOpKind,
@@ -162,6 +163,17 @@ class KernelBuilder:
 
     def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Value:
         return select(as_value(self._recorder, condition, boolean), *alike(self._recorder, if_true, if_false))
+
+    @at_user_line
+    def fastmath(self, *flags: FastMath | str) -> AbstractContextManager[None]:
+        """Gives the float ops inside exactly these flags. "fast" is all of them."""
+        names = [flag.value if isinstance(flag, FastMath) else flag for flag in flags]
+        known = ["fast", *(flag.value for flag in FastMath)]
+        for name in names:
+            if name not in known:
+                raise misuse(f"{name!r} is not a fast-math flag", suggest(str(name), known))
+        chosen = tuple(flag for flag in FastMath if flag.value in names or "fast" in names)
+        return Block(self._recorder, self._recorder.flagged(chosen))
 
     # Subgroups.
 

@@ -8,10 +8,19 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from ..descriptor import BindingSlot, BindingVisibility, KernelBody, KernelOp, KernelOpKind, LiteralValue, Profile
+from ..descriptor import (
+    BindingSlot,
+    BindingVisibility,
+    FastMath,
+    KernelBody,
+    KernelOp,
+    KernelOpKind,
+    LiteralValue,
+    Profile,
+)
 from ..descriptor.op_table import READ, UPDATED, WRITTEN, op_name, spec_of
 from ..descriptor.type_rules import RuleError, Site
-from ..descriptor.value_types import LITERAL_TYPES, ValueType
+from ..descriptor.value_types import LITERAL_TYPES, Family, ValueType
 from .lines import at_user_line, misuse, user_line
 
 T = TypeVar("T")
@@ -74,6 +83,7 @@ class Recorder:
         self._names = itertools.count()
         #: Blocks that no `with` has entered yet, and the lines that made them.
         self.unentered: dict[Block[Any], str] = {}
+        self._fast_math: tuple[FastMath, ...] = ()
 
     @property
     def scope(self) -> Scope:
@@ -99,9 +109,15 @@ class Recorder:
         position = pool.setdefault(literal, len(pool))
         return self.write(KernelOpKind.Literal, [position], [LITERAL_TYPES[literal.variant_name]])[0]
 
-    def write(self, kind: KernelOpKind, operands: Sequence[int], types: Sequence[ValueType] = ()) -> list[Id]:
+    def write(
+        self,
+        kind: KernelOpKind,
+        operands: Sequence[int],
+        types: Sequence[ValueType] = (),
+        flags: tuple[FastMath, ...] = (),
+    ) -> list[Id]:
         results = [Id(next(self._ids), type_) for type_ in types]
-        self.ops.append(KernelOp(kind, tuple(operands), results[0].number if results else None))
+        self.ops.append(KernelOp(kind, tuple(operands), results[0].number if results else None, fast_math=flags))
         return results
 
     def op(self, kind: KernelOpKind, *operands: Id | BindingSlot | int) -> list[Id]:
@@ -124,7 +140,16 @@ class Recorder:
         except RuleError as error:
             raise misuse(f"{op_name(kind)}: {error.problem}", error.fix) from None
         numbers = [x.number if isinstance(x, Id) else x.slot if isinstance(x, BindingSlot) else x for x in operands]
-        return self.write(kind, numbers, results)
+        is_float = spec.takes_fast_math and types[0].family is Family.FLOAT
+        return self.write(kind, numbers, results, self._fast_math if is_float else ())
+
+    @contextmanager
+    def flagged(self, flags: tuple[FastMath, ...]) -> Iterator[None]:
+        outer, self._fast_math = self._fast_math, flags
+        try:
+            yield
+        finally:
+            self._fast_math = outer
 
     @contextmanager
     def child(self, kind: KernelOpKind, operands: Sequence[int], *, always_runs: bool = False) -> Iterator[None]:

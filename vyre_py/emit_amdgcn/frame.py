@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..lower import opcodes as k, passes
-from ..lower.ir import Function
 from ..lower.regalloc import Allocation, Limit, VReg, allocate
-from .chips import ADDRESSABLE_VGPRS, CHIPS, Chip, round_up
+from .chips import ADDRESSABLE_VGPRS, Chip, round_up
 from .code import AGPR, SCALAR_SLOT, SGPR, SLOT, TRANSFER, VGPR, WHOLE, Code, Gcn
 from .inputs import SCRATCH_DESCRIPTOR_SGPRS, EntryState
 from .select import select
@@ -61,11 +60,12 @@ def _transfer(destination: VReg, source: VReg) -> Gcn:
     return Gcn([destination], [source], TRANSFER, "{0}, {1}")
 
 
-def allocate_frame(function: Function, entry: EntryState, abi: dict[str, Any]) -> Frame:
+def allocate_frame(code: Code, entry: EntryState, abi: dict[str, Any]) -> Frame:
+    function = code.function
     x, y, z = function.signature.block
-    budget = CHIPS[function.options.target.name].register_budget(x * y * z)
+    budget = code.chip.register_budget(x * y * z)
     budget = min(budget, function.options.max_registers or budget)
-    frame = _fit(select(function, entry, abi), entry, budget)
+    frame = _fit(code, entry, budget)
     # Sums are cheaper to read from VGPRs, so they go to AGPRs only if the VGPRs cannot hold everything.
     if frame.slots_in_agprs and any(op.code is k.MMA for op in function.body.walk()):
         frame = _fit(select(function, entry, abi, agprs=budget - ADDRESSABLE_VGPRS), entry, budget)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
 
 from ..descriptor import KernelDescriptor
-from ..errors import TargetError, suggest
 from ..lower import passes
 from ..lower.abi import describe_abi
 from ..lower.emitted import Emitted, KernelStats
 from ..lower.ir import Function, Options
 from ..lower.names import symbols_for
-from ..lower.passes import Pass
+from ..lower.passes import Pass, Stage
 from ..lower.regalloc.printer import print_blocks
 from .addressing import place_addresses
-from .chips import CHIPS, spell
+from .chips import CHIPS, Chip, spell
 from .code import SCALAR_SLOT, SLOT, Gcn
 from .expand import expand
 from .frame import Frame, allocate_frame
@@ -45,31 +44,37 @@ STAGES = (passes.FIRST_STAGE, *(each.name for each in PASSES), "select", "alloca
 
 
 def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitted:
-    return emit_function(deque(passes.run_passes(descriptor, options, PASSES), maxlen=1)[0][1])
+    emitted: Emitted = passes.last_result(stages(descriptor, options))
+    return emitted
 
 
-def emit_function(function: Function) -> Emitted:
-    abi, frame = _allocate(function)
-    sections = shorten_branches(deque(_finish(function, frame), maxlen=1)[0][1])
-    stats = _count(function, frame, sections)
-    return Emitted(print_module(function, abi, frame, stats, sections), abi, stats, function.signature)
-
-
-def _abi(function: Function) -> dict[str, Any]:
-    return describe_abi(function, symbols_for(function.signature))
-
-
-def _allocate(function: Function) -> tuple[dict[str, Any], Frame]:
-    abi = _abi(function)
-    return abi, allocate_frame(function, entry_state(function, CHIPS[abi["target"]], abi), abi)
-
-
-def _finish(function: Function, frame: Frame) -> Iterator[tuple[str, list[Section]]]:
+def stages(descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]:
+    for stage in passes.lowering_stages(descriptor, options, PASSES):
+        yield stage
+    function: Function = stage.result
+    chip, abi = CHIPS[options.target.name], describe_abi(function, symbols_for(function.signature))
+    entry = entry_state(function, chip, abi)
+    code = select(function, entry, abi)
+    yield Stage("select", code, lambda: print_blocks(code.blocks, partial(_virtual, chip)))
+    frame = allocate_frame(code, entry, abi)
     sections = tidy(realize(frame))
-    yield "allocate", sections
+
+    def listing() -> str:
+        return "".join(line + "\n" for line in print_sections(chip, sections))
+
+    yield Stage("allocate", sections, listing)
     for name, run in _LATE_PASSES.items():
-        run(sections, function.options.target.name)
-        yield name, sections
+        run(sections, options.target.name)
+        yield Stage(name, sections, listing)
+    sections = shorten_branches(sections)
+    stats = _count(function, frame, sections)
+    emitted = Emitted(print_module(function, abi, frame, stats, sections), abi, stats, function.signature)
+    yield Stage("amdgcn", emitted, lambda: emitted.text)
+
+
+def _virtual(chip: Chip, instruction: Gcn, names: list[str]) -> str:
+    opcode, operands = instruction.opcode or "define" * bool(names), instruction.operands.format(*names)
+    return statement(chip, Line(opcode, operands, comment=instruction.comment))
 
 
 def _count(function: Function, frame: Frame, sections: list[Section]) -> KernelStats:
@@ -88,26 +93,3 @@ def _count(function: Function, frame: Frame, sections: list[Section]) -> KernelS
         scratch_bytes=frame.scratch_bytes,
         occupancy=chip.occupancy(threads, frame.vector_registers, scalars, function.shared_bytes),
     )
-
-
-def print_stage(descriptor: KernelDescriptor, options: Options, stage: str) -> str:
-    if stage not in STAGES:
-        raise TargetError(f"{stage!r} is not a stage", fix=suggest(stage, STAGES))
-    for name, function in passes.run_passes(descriptor, options, PASSES):
-        if name == stage:
-            return str(function)
-    chip = CHIPS[options.target.name]
-    if stage == "select":
-
-        def text_of(instruction: Gcn, names: list[str]) -> str:
-            operands = instruction.operands.format(*names)
-            return statement(
-                chip, Line(instruction.opcode or "define" * bool(names), operands, comment=instruction.comment)
-            )
-
-        abi = _abi(function)
-        return print_blocks(select(function, entry_state(function, chip, abi), abi).blocks, text_of)
-    for name, sections in _finish(function, _allocate(function)[1]):
-        if name == stage:
-            return "".join(line + "\n" for line in print_sections(chip, sections))
-    return emit_function(function).text

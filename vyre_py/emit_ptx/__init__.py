@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from ..descriptor import KernelDescriptor
 from ..errors import EmitError, TargetError
 from ..lower.ir import Options
-from ..lower.passes import FIRST_STAGE, make_options, run_passes
+from ..lower.passes import FIRST_STAGE, PORTABLE_PASSES, make_options
 from ..lower.rewrites.stats import OptimizationStats, size_of
 from ..targets import ComputeCapability, Isa, find_target
-from .pipeline import PASSES, compile_descriptor, emit_function
+from .pipeline import compile_descriptor, stages
+
+if TYPE_CHECKING:
+    from . import patterns
 
 __all__ = [
     "ComputeCapability",
@@ -23,6 +28,7 @@ __all__ = [
     "emit_optimized_with_target_with_stats",
     "emit_with_options",
     "emit_with_target",
+    "patterns",
 ]
 
 _DEFAULT_TARGET = ComputeCapability.SM_70
@@ -82,12 +88,18 @@ def emit_optimized_with_stats(desc: KernelDescriptor) -> tuple[str, Optimization
 def emit_optimized_with_target_with_stats(
     desc: KernelDescriptor, target: ComputeCapability | str
 ) -> tuple[str, OptimizationStats]:
-    optional = {each.name for each in PASSES if each.is_optional}
-    sizes = []
-    for stage, function in run_passes(desc, _options(target), PASSES):
-        if stage == FIRST_STAGE or stage in optional:
-            sizes.append(size_of(function))
-    (ops_before, literals_before), (ops_after, literals_after) = sizes[0], sizes[-1]
+    measured, sizes = (FIRST_STAGE, PORTABLE_PASSES[-1].name), []
+    for stage in stages(desc, _options(target)):
+        if stage.name in measured:
+            sizes.append(size_of(stage.result))
+    (ops_before, literals_before), (ops_after, literals_after) = sizes
     bindings = len(desc.bindings.slots)  # none is dropped, so that the ABI holds
     stats = OptimizationStats(ops_before, ops_after, bindings, bindings, literals_before, literals_after, iterations=1)
-    return emit_function(function).text, stats
+    return stage.show(), stats
+
+
+def __getattr__(name: str) -> Any:
+    """Emitting needs none of the audits, so they are loaded on first use."""
+    if name != "patterns":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(".patterns", __name__)

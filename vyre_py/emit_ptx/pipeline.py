@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter
+from collections.abc import Iterator
 
 from ..descriptor import KernelDescriptor
-from ..errors import EmitError, TargetError, suggest
+from ..errors import EmitError
 from ..lower import passes
 from ..lower.abi import describe_abi
 from ..lower.emitted import Emitted, KernelStats
 from ..lower.ir import Function, Options
+from ..lower.passes import Pass, Stage
 from ..lower.regalloc import Allocation, allocate
 from .code import CLASSES, Code, Ptx
-from .printer import MAX_STATIC_SHARED_BYTES, body_lines, print_allocated, print_module, print_selected
+from .printer import MAX_STATIC_SHARED_BYTES, Line, body_lines, print_allocated, print_module, print_selected
 from .select import select
 from .subgroups import add_member_masks
 
-PASSES = (*passes.PASSES, passes.Pass("subgroups", add_member_masks))
+PASSES = (*passes.PASSES, Pass("subgroups", add_member_masks))
 STAGES = (passes.FIRST_STAGE, *(each.name for each in PASSES), "select", "allocate", "ptx")
 
 #: The bytes of parameters that a kernel may have, before PTX 8.1 and since.
@@ -24,13 +26,25 @@ _OLD_PARAMETER_LIMIT, _PARAMETER_LIMIT = 4352, 32764
 
 
 def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitted:
-    return emit_function(deque(passes.run_passes(descriptor, options, PASSES), maxlen=1)[0][1])
+    emitted: Emitted = passes.last_result(stages(descriptor, options))
+    return emitted
 
 
-def _allocate(code: Code) -> Allocation[Ptx]:
+def stages(descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]:
+    for stage in passes.lowering_stages(descriptor, options, PASSES):
+        yield stage
+    function: Function = stage.result
+    code = select(function)
+    dynamic_bytes = function.shared_bytes * (function.shared_bytes > MAX_STATIC_SHARED_BYTES)
+    abi = describe_abi(function, code.symbols, dynamic_bytes)
+    _fit_parameters(code, abi["parameter_bytes"])
+    yield Stage("select", code, lambda: print_selected(code))
     allocation = allocate(code.blocks)
     passes.announce("allocate", allocation)
-    return allocation
+    yield Stage("allocate", allocation, lambda: print_allocated(code, allocation))
+    body = list(body_lines(code, allocation))
+    emitted = Emitted(print_module(code, allocation, body), abi, _count(function, allocation, body), function.signature)
+    yield Stage("ptx", emitted, lambda: emitted.text)
 
 
 def _fit_parameters(code: Code, size: int) -> None:
@@ -41,33 +55,13 @@ def _fit_parameters(code: Code, size: int) -> None:
         code.needs_version(8, 1)
 
 
-def emit_function(function: Function) -> Emitted:
-    code = select(function)
-    abi = describe_abi(
-        function, code.symbols, function.shared_bytes * (function.shared_bytes > MAX_STATIC_SHARED_BYTES)
-    )
-    _fit_parameters(code, abi["parameter_bytes"])
-    allocation = _allocate(code)
-    body = list(body_lines(code, allocation))
+def _count(function: Function, allocation: Allocation[Ptx], body: list[Line]) -> KernelStats:
     opcodes = Counter(line.opcode for line in body if line.opcode)
     used = {type_: allocation.counts.get(regclass, 0) for type_, regclass in CLASSES.items()}
-    stats = KernelStats(
+    return KernelStats(
         instructions=opcodes.total(),
         registers=sum(count * (type_.bits // 32) for type_, count in used.items()),
         predicates=sum(count for type_, count in used.items() if type_.bits == 1),
         shared_bytes=function.shared_bytes,
         by_opcode=dict(sorted(opcodes.items())),
     )
-    return Emitted(print_module(code, allocation, body), abi, stats, function.signature)
-
-
-def print_stage(descriptor: KernelDescriptor, options: Options, stage: str) -> str:
-    if stage not in STAGES:
-        raise TargetError(f"{stage!r} is not a stage", fix=suggest(stage, STAGES))
-    for name, function in passes.run_passes(descriptor, options, PASSES):
-        if name == stage:
-            return str(function)
-    if stage == "ptx":
-        return emit_function(function).text
-    code = select(function)
-    return print_selected(code) if stage == "select" else print_allocated(code, _allocate(code))

@@ -34,7 +34,7 @@ def _statement(opcode: str, operands: str, guard: str = "", comment: str = "") -
     if not opcode:
         return Line("", f"{'':{_GUARD_WIDTH}}// {comment}".rstrip())
     text = f"{guard:>{_GUARD_WIDTH - 1}} {opcode:<{_OPCODE_WIDTH - 1}} {operands}".rstrip()
-    return Line(opcode, _commented(text + ";", comment))
+    return Line("" if opcode.startswith(".") else opcode, _commented(text + ";", comment))
 
 
 def _instruction(instruction: Ptx, names: Sequence[str]) -> Line:

@@ -92,6 +92,8 @@ def _loop(code: Code, op: Op) -> None:
     before = code.blocks[-1]
     head = _start(code, label, body.params)
     before.edges.append(Edge(head, initial))
+    if code.function.options.runs("unroll_partly"):  # it has unrolled what gains by it
+        code.emit(".pragma", [], '"nounroll"')
     _block(code, body)
     again, *following = body.yields
     args = _registers(code, following)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..descriptor.literals import float_bits
 from ..lower import opcodes as k
 from ..lower.ir import BOOL, F32, I32, I64, Op, Opcode, Type, Value
 from ..lower.regalloc import Tuple, VReg
@@ -47,7 +48,6 @@ _SIMPLE = {
     k.FADD: "add.rn{f}",
     k.FSUB: "sub.rn{f}",
     k.FMUL: "mul.rn{f}",
-    k.FDIV: "div.rn{f}",
     k.FMA: "fma.rn{f}",
     k.SQRT: "sqrt.rn{f}",
     k.FMIN: "min{f}",
@@ -153,6 +153,14 @@ def _add(code: Code, op: Op) -> None:
     _give(code, op, "add.s{n}", *op.args)
 
 
+def _divide(code: Code, op: Op) -> None:
+    x, y = op.args
+    if x.bits == float_bits(1, x.type.bits):
+        _give(code, op, "rcp.rn{f}", y)
+    else:
+        _give(code, op, "div.rn{f}", x, y)
+
+
 def _rotate(code: Code, op: Op) -> None:
     value, count = op.args
     if value.type is I32:
@@ -222,6 +230,7 @@ SELECTORS: dict[Opcode, Selector] = {
     **dict.fromkeys((*_AXIS_REGISTERS, k.LANE_ID), _special),
     k.ADD: _add,
     k.MUL: _multiply,
+    k.FDIV: _divide,
     k.NOT: _not,
     k.SELECT: _select,
     k.ROTL: _rotate,

@@ -29,7 +29,7 @@ _SEMANTICS = {
     MemoryOrdering.Acquire: "acquire",
     MemoryOrdering.Release: "release",
     MemoryOrdering.AcqRel: "acq_rel",
-    MemoryOrdering.SeqCst: "acq_rel",  # behind a fence.sc
+    MemoryOrdering.SeqCst: "acquire",  # behind a fence.sc
 }
 
 
@@ -80,15 +80,19 @@ def _address(code: Code, op: Op) -> None:
     base = code.inputs[SHARED_ARENA if buffer.space is Space.SHARED else buffer.slot]
     if index.bits == 0:
         code.places[result] = base
-    elif signed := index.made_by(k.SEXT):
-        code.places[result] = code.compute(I64, "mad.wide.s32", signed[0], str(step), base)
-    elif index.type is I32:
-        code.places[result] = code.compute(
-            result.type, f"mad.{'lo' if result.type is I32 else 'wide'}.u32", index, str(step), base
-        )
+    elif result.type is I32:
+        code.places[result] = code.compute(I32, "mad.lo.u32", index, str(step), base)
     else:
-        scaled = code.compute(I64, "shl.b64", index, str(step.bit_length() - 1)) if step > 1 else index
-        code.places[result] = code.compute(I64, "add.s64", base, scaled)
+        code.places[result] = code.compute(I64, "add.s64", base, _in_bytes(code, index, step))
+
+
+def _in_bytes(code: Code, index: Value, step: int) -> Source:
+    """ptxas makes one instruction of `mul.wide` and an addition, but up to four of `mad.wide`."""
+    if signed := index.made_by(k.SEXT):
+        return code.compute(I64, "mul.wide.s32", signed[0], str(step))
+    if index.type is I32:
+        return code.compute(I64, "mul.wide.u32", index, str(step))
+    return code.compute(I64, "shl.b64", index, str(step.bit_length() - 1)) if step > 1 else index
 
 
 def _memory(code: Code, address: Value, access: Access) -> Memory:
@@ -124,7 +128,7 @@ def _atomic(code: Code, op: Op) -> None:
     scope = "cta" if space == "shared" else "gpu"
     operation = ("add.f" if access.type.is_float else _ATOMICS[access.operation]) + str(access.type.bits)
     if access.ordering is MemoryOrdering.SeqCst:
-        code.emit(f"fence.sc.{scope}", [], guard=guard)
+        code.emit(f"fence.sc.{scope}", [])
     # `red` returns nothing, so it can neither acquire nor exchange.
     is_reduction = (
         not code.use_counts[old] and semantics in ("relaxed", "release") and "exchange" not in access.operation

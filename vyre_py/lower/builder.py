@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..descriptor import FastMath
 from ..descriptor.literals import float_bits
 from . import opcodes as k
 from .ir import I32, I64, TRUE, Block, Buffer, Function, Op, Opcode, Range, Space, Type, Value
@@ -19,9 +20,11 @@ _COUNTED = (k.SHL, k.USHR, k.SSHR, k.ROTL)
 class Builder:
     def __init__(self, like: Function) -> None:
         """Starts an empty function with the same signature, buffers and constants."""
-        self.function = replace(like, body=Block())
+        self.function = replace(like, body=Block(), has_loops=False)
         self.target = like.options.target
         self.current = self.function.body
+        #: The flags of the float ops that calling this makes.
+        self.fast_math: tuple[FastMath, ...] = ()
 
     def const(self, type_: Type, bits: int) -> Value:
         key = (type_, bits & type_.mask)
@@ -34,14 +37,23 @@ class Builder:
     def range_of(self, value: Value) -> Range:
         return value.range
 
+    def known(self, value: Value) -> Value:
+        """A constant, if the value can only be one here."""
+        return value
+
     def assume(self, condition: Value, truth: bool) -> None:
         """Says what holds from here to the end of the current block."""
+
+    def learn(self, value: Value, known: Range) -> None:
+        """Says that the value is within a range, from here to the end of the current block."""
 
     def __call__(self, code: Opcode, *operands: Value | float, attr: Any = None) -> Value:
         """An op with one result. A Python number takes the type of the last operand that is a value."""
         args = [each if isinstance(each, Value) else self._literal(code, operands, each) for each in operands]
         if code in _COUNTED and args[1].bits is not None:
             args[1] = self.const(I32, args[1].bits)
+        elif code.takes_flags:
+            attr = self.fast_math or None
         type_ = code.result or (attr if isinstance(attr, Type) else args[code.typed_by].type)
         return self.emit(code, args, attr, (type_,))[0]
 
@@ -51,10 +63,17 @@ class Builder:
 
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
         results = [Value(type_) for type_ in types]
-        self.current.ops.append(Op(code, args, attr, results))
+        self.current.ops.append(Op(code, list(args), attr, results))
         if code is k.EXIT and args[0] is TRUE:
             self.current.always_exits = True
         return results
+
+    def keep(self, op: Op) -> Values:
+        """Appends an op of the function being copied, whose operands and conditions are what they were."""
+        self.current.ops.append(op)
+        if op.code is k.EXIT and op.args[0] is TRUE:
+            self.current.always_exits = True
+        return op.results
 
     def address(self, buffer: Buffer, index: Value, step: int | None = None) -> Value:
         type_ = I64
@@ -107,4 +126,5 @@ class Builder:
     def _construct(self, code: Opcode, args: Values, blocks: Sequence[Block], like: Values) -> Values:
         results = [Value(each.type) for each in like]
         self.current.ops.append(Op(code, args, None, results, blocks))
+        self.function.has_loops |= code is not k.IF
         return results

@@ -54,7 +54,10 @@ INT_OF = {I32: I32, I64: I64, F32: I32, F64: I64}
 
 
 class Value:
-    """A result, a block's parameter or a constant. Constants belong to no block, and are unique in their function."""
+    """A result, a block's parameter or a constant. Constants belong to no block, and are unique in their function.
+
+    Its `range` holds where it is defined, and may rest on the conditions that lead there.
+    """
 
     __slots__ = ("bits", "op", "range", "type")
 
@@ -97,6 +100,8 @@ class Opcode:
     is_guarded: bool = False
     #: Whether its results differ between lanes: always, never, or (None) where its operands do.
     varies: bool | None = None
+    #: Whether its attribute is its fast-math flags: a tuple, or None.
+    takes_flags: bool = False
 
     def __repr__(self) -> str:
         return self.name
@@ -203,6 +208,11 @@ class Options:
     max_registers: int | None = None
     #: For each wave, on AMD. Tests lower it to force spills.
     max_scalar_registers: int | None = None
+    #: The optional passes to leave out.
+    without: frozenset[str] = frozenset()
+
+    def runs(self, optional_pass: str) -> bool:
+        return self.optimize and optional_pass not in self.without
 
 
 @dataclass(eq=False, slots=True)
@@ -216,6 +226,8 @@ class Function:
     buffers: Sequence[Buffer]
     shared_bytes: int
     body: Block = field(default_factory=Block)
+    #: False only if it has none.
+    has_loops: bool = False
     constants: dict[tuple[Type, int], Value] = field(default_factory=lambda: {(BOOL, 0): FALSE, (BOOL, 1): TRUE})
 
     def __str__(self) -> str:

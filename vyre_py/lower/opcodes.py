@@ -19,17 +19,21 @@ UDIV, UREM, SDIV, SREM = (Opcode(name, PURE) for name in ("udiv", "urem", "sdiv"
 RAW_UDIV, RAW_UREM, RAW_SDIV, RAW_SREM = (Opcode(f"raw_{name}", PURE) for name in ("udiv", "urem", "sdiv", "srem"))
 
 # Comparisons. The others are these with the operands swapped or the result negated.
-EQ, FEQ = (Opcode(name, FREE, BOOL, is_commutative=True) for name in ("eq", "feq"))
-ULT, SLT, FLT, FLE = (Opcode(name, FREE, BOOL) for name in ("ult", "slt", "flt", "fle"))
+EQ = Opcode("eq", FREE, BOOL, is_commutative=True)
+ULT, SLT = Opcode("ult", FREE, BOOL), Opcode("slt", FREE, BOOL)
+FEQ = Opcode("feq", FREE, BOOL, is_commutative=True, takes_flags=True)
+FLT, FLE = (Opcode(name, FREE, BOOL, takes_flags=True) for name in ("flt", "fle"))
 SELECT = Opcode("select", FREE, typed_by=1)
 
 # Floats. In a function that flushes, arithmetic treats f32 subnormals as zero, but a value may still hold one.
-FADD, FMUL, FMIN, FMAX = (Opcode(name, FREE, is_commutative=True) for name in ("fadd", "fmul", "fmin", "fmax"))
-FSUB, FMA, FNEG, FABS, COPYSIGN, FLOOR, CEIL, TRUNC, RINT, FLUSH = (
-    Opcode(name, FREE)
-    for name in ("fsub", "fma", "fneg", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "flush")
+FADD, FMUL, FMIN, FMAX = (
+    Opcode(name, FREE, is_commutative=True, takes_flags=True) for name in ("fadd", "fmul", "fmin", "fmax")
 )
-FDIV, SQRT = Opcode("fdiv", PURE), Opcode("sqrt", PURE)
+FSUB, FMA = (Opcode(name, FREE, takes_flags=True) for name in ("fsub", "fma"))
+FNEG, FABS, COPYSIGN, FLOOR, CEIL, TRUNC, RINT, FLUSH = (
+    Opcode(name, FREE) for name in ("fneg", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "flush")
+)
+FDIV, SQRT = Opcode("fdiv", PURE, takes_flags=True), Opcode("sqrt", PURE)
 #: Expanded: flushes, and gives every NaN the same bits.
 CANONICAL = Opcode("canonical", FREE)
 #: Expanded: [the function's name].

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..descriptor.literals import bits_float
-from .ir import BOOL, Block, Function, Value
+from .ir import BOOL, Block, Function, Op, Value
 
 
 def print_function(function: Function) -> str:
@@ -24,6 +24,10 @@ def _constant(value: Value, bits: int) -> str:
     if value.type.is_float:
         return f"{bits_float(bits, value.type.bits):#.9g}".rstrip("0") + value.type.name
     return str(bits) if bits < 1 << 16 else hex(bits)
+
+
+def _attribute(op: Op) -> str:
+    return " ".join(flag.value for flag in op.attr) if op.code.takes_flags else ascii(op.attr).strip("()")
 
 
 class _Printer:
@@ -47,7 +51,7 @@ class _Printer:
         inner = indent + "  "
         for op in block.ops:
             results = f"{self.definitions(op.results)} = " if op.results else ""
-            attr = "" if op.attr is None else f"[{ascii(op.attr).strip('()')}]"
+            attr = "" if op.attr is None else f"[{_attribute(op)}]"
             self.lines.append(f"{inner}{results}{op.code}{attr} {self.uses(op.args)}".rstrip())
             for position, child in enumerate(op.blocks):
                 if child.ops or child.yields or not position:

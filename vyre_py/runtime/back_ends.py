@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Protocol, cast
 
 from ..descriptor import KernelDescriptor
 from ..lower.emitted import Emitted
 from ..lower.ir import Options
+from ..lower.passes import Stage
 from ..targets import Isa
 
 
 class BackEnd(Protocol):
-    #: What `print_stage` can show. The last is the finished text.
+    #: The names of what `stages` yields. The last is the finished text.
     STAGES: Sequence[str]
 
     def compile_descriptor(self, descriptor: KernelDescriptor, options: Options) -> Emitted: ...
 
-    def print_stage(self, descriptor: KernelDescriptor, options: Options, stage: str) -> str: ...
+    def stages(self, descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]: ...
 
 
 def back_end(isa: Isa) -> BackEnd:
@@ -27,3 +29,12 @@ def back_end(isa: Isa) -> BackEnd:
 
 def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitted:
     return back_end(options.target.isa).compile_descriptor(descriptor, options)
+
+
+def timed_stages(descriptor: KernelDescriptor, options: Options) -> Iterator[tuple[Stage, float]]:
+    """Each stage with the seconds that it took. The first includes verifying."""
+    stages = back_end(options.target.isa).stages(descriptor, options)
+    start = time.perf_counter()
+    for stage in stages:
+        yield stage, time.perf_counter() - start
+        start = time.perf_counter()

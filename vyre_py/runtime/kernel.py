@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -133,9 +133,10 @@ def compile(
     optimize: bool = True,
     ulp_budget: int | None = None,
     max_registers: int | None = None,
+    without: Collection[str] = (),
 ) -> Kernel:
-    """Verifies and compiles a descriptor, or anything with a `descriptor()` method."""
-    options = make_options(target, optimize, ulp_budget, max_registers=max_registers)
+    """Verifies and compiles a descriptor, or anything with a `descriptor()` method. `without` names passes to skip."""
+    options = make_options(target, optimize, ulp_budget, max_registers=max_registers, without=without)
     return Kernel(compile_descriptor(descriptor_of(source), options))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container
 
+from ...descriptor import FastMath
 from ...descriptor.literals import bits_float
 from .. import opcodes as k
 from ..ir import Opcode, Value
@@ -21,7 +22,9 @@ _REACH = 4
 
 
 def may_be_nan(value: Value) -> bool:
-    return _may(value, math.isnan, _FROM_INTS, _REACH)
+    op = value.op
+    is_promised = op and op.code.takes_flags and FastMath.NoNans in (op.attr or ())
+    return not is_promised and _may(value, math.isnan, _FROM_INTS, _REACH)
 
 
 def may_be_signalling(value: Value) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...targets import MAX_GRID
 from .. import opcodes as k
-from ..ir import Opcode, Range, Type
+from ..ir import Function, Opcode, Range, Type
 
 Transfer = Callable[..., Range | None]
 
@@ -26,6 +27,12 @@ def make_range(type_: Type, low: int, high: int, zeros: int = 0) -> Range:
 
 def union(type_: Type, a: Range, b: Range) -> Range:
     return make_range(type_, min(a.low, b.low), max(a.high, b.high), a.zeros & b.zeros)
+
+
+def intersection(type_: Type, a: Range, b: Range) -> Range:
+    low, high = max(a.low, b.low), min(a.high, b.high)
+    # If nothing is left, this code cannot run, and nothing need be learnt.
+    return make_range(type_, low, high, a.zeros | b.zeros) if low <= high else a
 
 
 def _add(t: Type, a: Range, b: Range) -> Range:
@@ -105,3 +112,9 @@ BOUNDS: dict[Opcode, Callable[..., tuple[int, int]]] = {
     k.ENCODE: lambda function, name: (0, (1 << _SMALL_FLOAT_BITS[name]) - 1),
     k.LOAD: lambda function, access: (0, access.type.mask if access.signed else (1 << access.size * 8) - 1),
 }
+
+
+def result_range(function: Function, code: Opcode, attr: Any, type_: Type, operands: Sequence[Range]) -> Range | None:
+    if transfer := TRANSFERS.get(code):
+        return transfer(type_, *operands)
+    return make_range(type_, *BOUNDS[code](function, attr)) if code in BOUNDS else None

@@ -13,7 +13,7 @@ from ..expr import Expr
 from ..ir import F32, Function, Op, Opcode
 from ..math import expand_math
 from ..math.small_floats import decode, encode
-from . import legalize_memory as memory
+from . import division, legalize_memory as memory
 from .loops import counted_loop
 from .rewriter import Rewriter
 
@@ -30,21 +30,6 @@ class _Legalizer(Rewriter):
         return super().rewrite(op, args) if expanded is None else expanded
 
 
-def _unsigned_division(b: Builder, op: Op, args: Values) -> Values:
-    x, y = (Expr(b, arg) for arg in args)
-    safe = y.apply(k.UMAX, 1)
-    result = x.apply(k.RAW_UREM, safe) if op.code is k.UREM else y.equals(0).select(-1, x.apply(k.RAW_UDIV, safe))
-    return (result.value,)
-
-
-def _signed_division(b: Builder, op: Op, args: Values) -> Values:
-    x, y = (Expr(b, arg) for arg in args)
-    is_special = y + 1 < 2  # -1 or 0, and for both of them the quotient is x * y
-    safe = is_special.select(1, y)
-    result = x.apply(k.RAW_SREM, safe) if op.code is k.SREM else is_special.select(x * y, x.apply(k.RAW_SDIV, safe))
-    return (result.value,)
-
-
 def _canonical(b: Builder, op: Op, args: Values) -> Values:
     (value,) = args
     flushed = b(k.FLUSH, value) if value.type is F32 and may_be_subnormal(value) else value
@@ -59,10 +44,10 @@ def _unary(expand: Callable[[Expr, str], Expr]) -> Expansion:
 Expansion = Callable[[Builder, Op, Values], Values | None]
 
 _EXPANSIONS: dict[Opcode, Expansion] = {
-    k.UDIV: _unsigned_division,
-    k.UREM: _unsigned_division,
-    k.SDIV: _signed_division,
-    k.SREM: _signed_division,
+    k.UDIV: division.unsigned,
+    k.UREM: division.unsigned,
+    k.SDIV: division.signed,
+    k.SREM: division.signed,
     k.CANONICAL: _canonical,
     k.MATH: _unary(expand_math),
     k.DECODE: _unary(decode),

@@ -18,6 +18,8 @@ class Rewriter:
         self.b = Simplifier(function) if function.options.optimize else Builder(function)
         #: The new value for each old one. Constants stand for themselves.
         self.renamed: dict[Value, Value] = {}
+        #: Whether an op with unchanged operands is taken over as it is, which is far quicker than making it again.
+        self.keeps_ops = True
 
     def run(self) -> Function:
         self.copy(self.old.body)
@@ -26,16 +28,28 @@ class Rewriter:
     def copy(self, block: Block, *params: Value) -> Values:
         """Copies a block's ops into the one being built, and returns its yields."""
         renamed, b = self.renamed, self.b
-        renamed.update(zip(block.params, params, strict=True))
+        for old, new in zip(block.params, params, strict=True):
+            renamed[old] = new
+            b.learn(new, old.range)
         for op in block.ops:
             results = self.rewrite(op, [renamed.get(arg, arg) for arg in op.args])
             if b.current.always_exits:
                 return [b.const(value.type, 0) for value in block.yields]
-            renamed.update(zip(op.results, results, strict=True))
+            if results is not op.results:
+                renamed.update(zip(op.results, results, strict=True))
         return [renamed.get(value, value) for value in block.yields]
+
+    def copy_afresh(self, block: Block, *params: Value) -> Values:
+        """For a block that is copied more than once, or to where its conditions do not hold."""
+        outer, self.keeps_ops = self.keeps_ops, False
+        yields = self.copy(block, *params)
+        self.keeps_ops = outer
+        return yields
 
     def rewrite(self, op: Op, args: Values) -> Values:
         if not op.blocks:
+            if self.keeps_ops and args == op.args:
+                return self.b.keep(op)
             return self.b.emit(op.code, args, op.attr, [result.type for result in op.results])
         bodies = [partial(self.copy, block) for block in op.blocks]
         if op.code is k.IF:
@@ -46,4 +60,6 @@ class Rewriter:
 
 
 def simplify(function: Function) -> Function:
-    return Rewriter(function).run()
+    rewriter = Rewriter(function)
+    rewriter.keeps_ops = False
+    return rewriter.run()

@@ -10,163 +10,176 @@ from typing import Any
 
 from ...descriptor.scoped import ScopedDict
 from .. import opcodes as k
-from ..analyses.ranges import BOUNDS, TRANSFERS, make_range, union
+from ..analyses.facts import Facts
+from ..analyses.induction import carried_range
+from ..analyses.ranges import intersection, make_range, result_range, union
 from ..builder import Body, Builder, Values
-from ..ir import FALSE, TRUE, Access, Block, Function, Opcode, Range, Type, Value
+from ..ir import FALSE, TRUE, Access, Block, Function, Op, Opcode, Range, Type, Value
 from .addresses import with_folded_offsets
 from .fold import fold
-from .rules import RULES, constant_operand
+from .patterns import RuleBook
+from .rules import RULES
 
-#: How far into a tree of `and`, `or` and `not` a known condition is followed.
-_ASSUMPTION_REACH = 8
+_RULE_BOOK = RuleBook(RULES)
+#: A branch that only computes, in up to this many ops, is cheaper done regardless.
+_MAX_SPECULATED_OPS = 6
 
 
 class Simplifier(Builder):
     def __init__(self, like: Function) -> None:
         super().__init__(like)
         self._available: ScopedDict[tuple[Any, ...], Values] = ScopedDict()
-        #: Ranges that hold only under the conditions that led here.
-        self._narrowed: ScopedDict[Value, Range] = ScopedDict()
-        #: For (x, n), the largest c for which `x + c < n` is known, and does not wrap.
-        self._headroom: ScopedDict[tuple[Value, Value], int] = ScopedDict()
+        self.facts: Facts = Facts()
+        self._narrowed = self.facts.narrowed
 
     def range_of(self, value: Value) -> Range:
         return self._narrowed.get(value) or value.range
 
     def known(self, value: Value) -> Value:
-        """A constant, if the value can only be one here."""
-        narrowed = self._narrowed.get(value)
-        return self.const(value.type, narrowed.low) if narrowed and narrowed.low == narrowed.high else value
+        low, high, _ = self._narrowed.get(value) or value.range
+        return self.const(value.type, low) if low == high else value
+
+    def assume(self, condition: Value, truth: bool) -> None:
+        self.facts.assume(condition, truth)
+
+    def assume_counts(self, index: Value, low: Value, high: Value) -> None:
+        index.range = make_range(index.type, self.range_of(low).low, max(self.range_of(high).high - 1, 0))
+        self.facts.assume_order(index, high, is_strict=True)
+
+    def learn(self, value: Value, known: Range) -> None:
+        ops = self.current.ops
+        if value.op is ops[-1] if ops else value in self.current.params:  # it is defined just here
+            value.range = intersection(value.type, value.range, known)
+        self.facts.narrow(value, known)
 
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
-        args = [self.known(arg) for arg in args]
+        args = [arg if arg.bits is not None else self.known(arg) for arg in args]
         if code.motion is k.FREE or code.motion is k.PURE:
             return (self._compute(code, args, attr, types[0]),)
         if code.is_guarded and args[0] is FALSE:
             return [self.const(type_, 0) for type_ in types]
         if isinstance(attr, Access):
             args, attr = with_folded_offsets(self, code, args, attr)
-        if code is k.LOAD:
-            return self._load(args, attr, types)
-        results = super().emit(code, args, attr, types)
-        if code is k.EXIT:
-            self.assume(args[0], False)
-        return results
+        results = [Value(type_) for type_ in types]
+        if code is k.LOAD and (known := result_range(self.function, code, attr, attr.type, ())):
+            for result in results:
+                result.range = known
+        return self.keep(Op(code, args, attr, results))
+
+    def keep(self, op: Op) -> Values:
+        code = op.code
+        if code.motion is k.FREE or code.motion is k.PURE or (code is k.LOAD and op.attr.buffer.is_invariant):
+            key = (code, op.attr, *op.args)
+            if found := self._available.get(key):
+                return found
+            self._available.bind(key, op.results)
+        elif code is k.EXIT:
+            self.assume(op.args[0], False)
+            return super().keep(op)
+        self.current.ops.append(op)
+        return op.results
 
     def _compute(self, code: Opcode, args: list[Value], attr: Any, type_: Type) -> Value:
-        constants = [arg.bits for arg in args if arg.bits is not None]
-        if args and len(constants) == len(args):
-            bits = fold(code, args[0].type, constants, attr, type_, self.function.flushes)
-            if bits is not None:
-                return self.const(type_, bits)
-        elif code.is_commutative and args[0].bits is not None:
-            args.reverse()
-        known = None
-        if code in TRANSFERS:
-            known = TRANSFERS[code](type_, *map(self.range_of, args))
-        elif code in BOUNDS:
-            known = make_range(type_, *BOUNDS[code](self.function, attr))
+        if args and args[0].bits is not None:
+            constants = [arg.bits for arg in args if arg.bits is not None]
+            if len(constants) == len(args):
+                bits = fold(code, args[0].type, constants, attr, type_, self.function.flushes)
+                if bits is not None:
+                    return self.const(type_, bits)
+            elif code.is_commutative:
+                args.reverse()
+        ranges = [self._narrowed.get(arg) or arg.range for arg in args]
+        if code is k.SELECT and not type_.is_float:
+            ranges[1:] = (
+                self.facts.range_given(args[1], args[0], True),
+                self.facts.range_given(args[2], args[0], False),
+            )
+        known = result_range(self.function, code, attr, type_, ranges)
         if known and known.low == known.high:
             return self.const(type_, known.low)
-        for rule in RULES.get(code, ()):
-            if better := rule(self, code, *args):
-                return self.known(better)
         key = (code, attr, *args)
         found = self._available.get(key) or (code.is_commutative and self._available.get((code, attr, *args[::-1])))
-        if found:
-            if known and known != found[0].range:
-                self._narrow(found[0], known.low, known.high)
-            return self.known(found[0])
-        results = super().emit(code, args, attr, (type_,))
-        results[0].range = known or type_.everything
-        self._available.bind(key, results)
-        return results[0]
-
-    def _load(self, args: Values, access: Access, types: Sequence[Type]) -> Values:
-        key = (k.LOAD, access, *args)
-        if access.buffer.is_invariant and key in self._available:
-            return self._available[key]
-        results = super().emit(k.LOAD, args, access, types)
-        for result in results:
-            result.range = make_range(access.type, *BOUNDS[k.LOAD](self.function, access))
-        self._available.bind(key, results)
-        return results
+        better = _RULE_BOOK.improve(self, code, args, attr, type_) or (found and found[0])
+        if better:
+            if known and known != better.range:
+                self.learn(better, known)
+            return self.known(better)
+        result = Value(type_)
+        result.range = known or type_.everything
+        op = Op(code, args, attr, (result,))
+        self.current.ops.append(op)
+        self._available.bind(key, op.results)
+        return result
 
     def block(self, body: Body, params: Values = (), given: tuple[Value, bool] | None = None) -> Block:
-        scopes = (self._available, self._narrowed, self._headroom)
-        for scope in scopes:
-            scope.enter()
+        self._available.enter()
+        self.facts.enter()
         block = super().block(body, params, given)
-        for scope in scopes:
-            scope.leave()
+        self.facts.leave()
+        self._available.leave()
         return block
 
     def if_(self, condition: Value, then: Body, otherwise: Body = tuple) -> Values:
         condition = self.known(condition)
         if condition.bits is not None:
             return then() if condition is TRUE else otherwise()
-        return super().if_(condition, then, otherwise)
+        yielded: list[list[Range]] = []
+
+        def arm(body: Body, truth: bool) -> Block:
+            def noting_ranges() -> Values:
+                values = body()
+                if not self.current.always_exits:
+                    yielded.append([self.range_of(value) for value in values])
+                return values
+
+            return self.block(noting_ranges, given=(condition, truth))
+
+        arms = arm(then, True), arm(otherwise, False)
+        results = self._without_branch(condition, *arms)
+        if results is None:
+            results = self.join(condition, *arms)
+        for result, *ranges in zip(results, *yielded, strict=True):
+            if ranges and not result.type.is_float:
+                self.learn(result, union(result.type, ranges[0], ranges[-1]))
+        return results
+
+    def _without_branch(self, condition: Value, then: Block, otherwise: Block) -> Values | None:
+        """If-conversion: a branch that only leaves is a guarded exit, and one that only computes is a select."""
+        for arm, other in ((then, otherwise), (otherwise, then)):
+            if arm.always_exits and not other.ops and [op.code for op in arm.ops] == [k.EXIT]:
+                self.emit(k.EXIT, (condition if arm is then else self(k.NOT, condition),))
+                return other.yields
+        if len(then.ops) + len(otherwise.ops) + len(then.yields) > _MAX_SPECULATED_OPS:
+            return None
+        ops = (*then.ops, *otherwise.ops)
+        if any(op.code.motion is not k.FREE for op in ops):
+            return None
+        # They are made again, because their ranges rested on the condition.
+        new: dict[Value, Value] = {}
+        for op in ops:
+            (old,) = op.results
+            (new[old],) = self.emit(op.code, [new.get(arg, arg) for arg in op.args], op.attr, (old.type,))
+        pairs = zip(then.yields, otherwise.yields, strict=True)
+        return [self(k.SELECT, condition, new.get(left, left), new.get(right, right)) for left, right in pairs]
 
     def join(self, condition: Value, then: Block, otherwise: Block) -> Values:
         results = super().join(condition, then, otherwise)
         if then.always_exits != otherwise.always_exits:
             self.assume(condition, otherwise.always_exits)
-        merged = []
-        for result, left, right in zip(results, then.yields, otherwise.yields, strict=True):
-            if not result.type.is_float:
-                result.range = union(result.type, left.range, right.range)
-            merged.append(left if left is right else result)
-        return merged
+        choices = zip(results, then.yields, otherwise.yields, strict=True)
+        return [left if left is right else result for result, left, right in choices]
 
     def for_(self, low: Value, high: Value, initial: Values, body: Body) -> Values:
         if self(k.ULT, low, high) is FALSE:
             return initial
-        if self(k.SUB, high, low).bits == 1 and self(k.ULT, low, high) is TRUE:
-            return body(low, *initial)
-        return super().for_(low, high, initial, body)
-
-    def assume_counts(self, index: Value, low: Value, high: Value) -> None:
-        index.range = make_range(index.type, self.range_of(low).low, max(self.range_of(high).high - 1, 0))
-        self._headroom.bind((index, high), 0)
-
-    def assume(self, condition: Value, truth: bool, reach: int = _ASSUMPTION_REACH) -> None:
-        op = condition.op
-        self._narrow(condition, truth, truth)
-        if not op or not reach:
-            return
-        if op.code is k.NOT:
-            self.assume(op.args[0], not truth, reach - 1)
-        elif op.code is (k.AND if truth else k.OR):
-            for arg in op.args:
-                self.assume(arg, truth, reach - 1)
-        elif op.code is k.ULT:
-            small, large = op.args if truth else op.args[::-1]
-            self._assume_order(small, large, is_strict=truth)
-        elif op.code is k.EQ and (constant := op.args[1].bits) is not None:
-            if truth:
-                self._narrow(op.args[0], constant, constant)
-            elif constant == 0:
-                self._narrow(op.args[0], 1, op.args[0].type.mask)
-
-    def _assume_order(self, small: Value, large: Value, is_strict: bool) -> None:
-        self._narrow(small, 0, self.range_of(large).high - is_strict)
-        self._narrow(large, self.range_of(small).low + is_strict, large.type.mask)
-        base, offset = self._as_sum(small)
-        offset -= not is_strict
-        if offset > self._headroom.get((base, large), -1):
-            self._headroom.bind((base, large), offset)
-
-    def _narrow(self, value: Value, low: int, high: int) -> None:
-        before = self.range_of(value)
-        low, high = max(low, before.low), min(high, before.high)
-        # An empty range means that this code cannot run, and then nothing need be learnt.
-        if value.bits is None and low <= high:
-            self._narrowed.bind(value, make_range(value.type, low, high, before.zeros))
-
-    def _as_sum(self, value: Value) -> tuple[Value, int]:
-        inner = constant_operand(value, k.ADD)
-        return inner if inner and self.range_of(inner[0]).high + inner[1] <= value.type.mask else (value, 0)
-
-    def is_known_below(self, value: Value, limit: Value) -> bool:
-        base, offset = self._as_sum(value)
-        return offset <= self._headroom.get((base, limit), -1)
+        results = list(super().for_(low, high, initial, body))
+        (block,) = self.current.ops[-1].blocks
+        trips = self.range_of(high).high - self.range_of(low).low
+        for position, (start, param, following) in enumerate(zip(initial, block.params[1:], block.yields, strict=True)):
+            if following is param or following is start:
+                results[position] = start
+            elif not param.type.is_float:
+                # The body was built without knowing this. The next pass to copy it starts from here.
+                inside, results[position].range = carried_range(param, self.range_of(start), following, trips)
+                param.range = intersection(param.type, param.range, inside)
+        return results

@@ -13,6 +13,7 @@ from ..builder import Values
 from ..ir import F32, I32, Opcode
 from .conversions import bitcast, cast, convert, is_small_float, register_type
 from .operators import apply_operator, formula_for
+from .portable import SUBGROUP_SIZE
 from .state import Handler, State
 
 _MMA_FEATURES = {"F16": Feature.MMA_F16, "BF16": Feature.MMA_BF16, "TF32": Feature.MMA_TF32}
@@ -33,10 +34,12 @@ def _per_axis(code: Opcode) -> Handler:
 
 def _compute(s: State, node: Node, name: str) -> Values:
     b, type_, operands = s.b, node.arg_types[0], s.scalars(node)
-    if not is_small_float(type_):
-        return (apply_operator(b, name, type_, operands),)
-    result = apply_operator(b, name, vt.F32, [convert(b, operand, type_, vt.F32) for operand in operands])
-    return (convert(b, result, vt.F32, type_) if result.type is F32 else result,)
+    if is_small := is_small_float(type_):
+        operands = [convert(b, operand, type_, vt.F32) for operand in operands]
+    b.fast_math = node.fast_math
+    result = apply_operator(b, name, vt.F32 if is_small else type_, operands)
+    b.fast_math = ()
+    return (convert(b, result, vt.F32, type_) if is_small and result.type is F32 else result,)
 
 
 def _operator(s: State, node: Node) -> Values:
@@ -62,6 +65,10 @@ def _convert(s: State, node: Node) -> Values:
 
 def _bitcast(s: State, node: Node) -> Values:
     return (bitcast(s.b, s.scalars(node)[0], node.arg_types[0], node.results[0].type),)
+
+
+def _subgroup_size(s: State, node: Node) -> Values:
+    return (s.b(SUBGROUP_SIZE) if s.is_portable else s.b.const(I32, s.b.function.options.subgroup_size),)
 
 
 def _ballot(s: State, node: Node) -> Values:
@@ -111,7 +118,7 @@ HANDLERS: dict[str, Handler] = {
     "NumWorkgroups": _per_axis(k.WORKGROUP_COUNT),
     "GlobalInvocationId": lambda s, node: (s.b.global_id(node.detail),),
     "SubgroupLocalId": lambda s, node: (s.b(k.AND, s.b(k.LANE_ID), s.b.function.options.subgroup_size - 1),),
-    "SubgroupSize": lambda s, node: (s.b.const(I32, s.b.function.options.subgroup_size),),
+    "SubgroupSize": _subgroup_size,
     "BinOpKind": _operator,
     "UnOpKind": _operator,
     "Fma": lambda s, node: _compute(s, node, "Fma"),

@@ -1,0 +1,65 @@
+"""Any choice of passes gives the interpreter's answers."""
+
+import random
+from collections import Counter
+
+import pytest
+
+import vyre_py as vy
+from tests.kernels import compiled
+from tests.lower.loopy_programs import loopy_program
+from tests.random_descriptors import program_from_seed
+from vyre_py.lower.passes import PASSES, make_options
+from vyre_py.runtime.back_ends import timed_stages
+from vyre_py.targets import TARGETS
+
+OPTIONAL = [each.name for each in PASSES if each.is_optional]
+
+
+def batches(few, many):
+    return [range(few), *(pytest.param(range(n, n + 50), marks=pytest.mark.sweep) for n in range(few, many, 50))]
+
+
+def some_passes_off(seed):
+    generator = random.Random(seed)
+    without = generator.sample(OPTIONAL, generator.choice([0, 1, 2, 4, 7]))
+    return compiled(generator.choice(list(TARGETS)), without=without)
+
+
+@pytest.mark.parametrize("seeds", batches(15, 300), ids=str)
+def test_random_descriptors_with_passes_off(seeds):
+    for seed in seeds:
+        program = program_from_seed(10_000 + seed)
+        assert program.run(some_passes_off(seed)) == program.run(vy.interpret), seed
+
+
+@pytest.mark.parametrize("seeds", batches(10, 600), ids=str)
+def test_loops_and_memory_with_passes_off(seeds):
+    for seed in seeds:
+        _, run = loopy_program(seed)
+        assert run(some_passes_off(seed)) == run(vy.interpret), seed
+
+
+def test_the_random_loops_give_each_pass_work():
+    changes = Counter()
+    for seed in range(25):
+        shown = None
+        for stage, _ in timed_stages(loopy_program(seed)[0], make_options("sm_80")):
+            if stage.name == "select":
+                break
+            before, shown = shown, stage.show()
+            changes[stage.name] += before != shown
+    assert [name for name in OPTIONAL if changes[name] < 2 and name != "pad_shared"] == []
+
+
+@pytest.mark.parametrize(
+    ("without", "message"),
+    [
+        (["unrol"], "'unrol' is not an optional pass.*unroll"),
+        (["legalize"], "not an optional"),
+        ("hoist", "not a list"),
+    ],
+)
+def test_only_optional_passes_can_be_left_out(without, message):
+    with pytest.raises(vy.TargetError, match=message):
+        vy.compile(loopy_program(0)[0], without=without)

@@ -1,0 +1,138 @@
+"""What a rule is, and how one is found and applied.
+
+A pattern is an opcode and its operands in a tuple, a number, or a variable. A lower-case variable matches any value,
+and an upper-case one any constant. A commutative op matches either way round. A replacement is written the same way,
+and may also hold functions of the match.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ...descriptor import FastMath
+from ...descriptor.literals import float_bits
+from ..ir import Opcode, Type, Value
+
+if TYPE_CHECKING:
+    from .simplify import Simplifier
+
+Pattern: TypeAlias = "tuple[Any, ...] | str | float"
+Flags = tuple[FastMath, ...]
+
+
+class Match:
+    """`m.C` is a constant's bits, `m.x` is a value's range, and `m["x"]` is the value."""
+
+    __slots__ = ("b", "operands", "type", "values")
+
+    def __init__(self, b: Simplifier, operands: Sequence[Value], type_: Type, values: dict[str, Value]) -> None:
+        self.b, self.operands, self.type, self.values = b, operands, type_, values
+
+    def __getitem__(self, name: str) -> Value:
+        return self.values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        return self.values[name].bits if name.isupper() else self.b.range_of(self.values[name])
+
+
+class Rule(NamedTuple):
+    pattern: tuple[Any, ...]
+    replacement: Pattern | Callable[[Match], Value | float]
+    when: Callable[[Match], Any] | None = None
+    #: The flags that each float op of the pattern must have.
+    needs: Flags = ()
+
+
+#: An operand's shape is the opcode that made it, None for a parameter, or this.
+_CONSTANT = "constant"
+
+
+class RuleBook:
+    """Finds the rules that could fit an op from its opcode and the shapes of its operands."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._by_opcode: dict[Opcode, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            self._by_opcode[rule.pattern[0]].append(rule)
+        self._by_shapes: dict[tuple[Any, ...], list[tuple[Rule, tuple[Any, ...]]]] = {}
+
+    def improve(self, b: Simplifier, code: Opcode, args: Sequence[Value], attr: Any, type_: Type) -> Value | None:
+        """What the first rule that applies gives."""
+        key = (code, *[arg.op.code if arg.op else arg.bits is not None and _CONSTANT for arg in args])
+        candidates = self._by_shapes.get(key)
+        if candidates is None:
+            candidates = self._by_shapes[key] = list(self._candidates(code, key[1:]))
+        for rule, operands in candidates:
+            values: dict[str, Value] = {}
+            if rule.needs and not _has_flags(code, attr, rule.needs):
+                continue
+            for pattern, arg in zip(operands, args, strict=True):
+                if not _matches(pattern, arg, values, rule.needs):
+                    break
+            else:
+                match = Match(b, args, type_, values)
+                if rule.when is None or rule.when(match):
+                    return apply(rule, match, attr if code.takes_flags else None)
+        return None
+
+    def _candidates(self, code: Opcode, shapes: Sequence[object]) -> Iterator[tuple[Rule, tuple[Any, ...]]]:
+        for rule in self._by_opcode.get(code, ()):
+            for _, *operands in dict.fromkeys(_arrangements(rule.pattern)):
+                if all(map(_could_fit, operands, shapes)):
+                    yield rule, tuple(operands)
+
+
+def is_constant(pattern: Pattern) -> bool:
+    return pattern.isupper() if isinstance(pattern, str) else not isinstance(pattern, tuple)
+
+
+def _arrangements(pattern: Pattern) -> Iterator[Any]:
+    """The simplifier has put constants on the right, so those need not be tried on the left."""
+    if not isinstance(pattern, tuple):
+        yield pattern
+        return
+    for operands in product(*map(_arrangements, pattern[1:])):
+        yield (pattern[0], *operands)
+        if pattern[0].is_commutative and not is_constant(operands[1]):
+            yield (pattern[0], *operands[::-1])
+
+
+def _could_fit(pattern: Pattern, shape: object) -> bool:
+    return shape is pattern[0] if isinstance(pattern, tuple) else shape is _CONSTANT or not is_constant(pattern)
+
+
+def _has_flags(code: Opcode, attr: Any, needs: Flags) -> bool:
+    return not code.takes_flags or (attr is not None and all(flag in attr for flag in needs))
+
+
+def _matches(pattern: Any, value: Value, values: dict[str, Value], needs: Flags) -> bool:
+    kind = type(pattern)
+    if kind is str:
+        return values.setdefault(pattern, value) is value and (value.bits is not None or pattern.islower())
+    if kind is not tuple:
+        type_ = value.type
+        return bool(value.bits == (float_bits(pattern, type_.bits) if type_.is_float else pattern & type_.mask))
+    op = value.op
+    if op is None or op.code is not pattern[0] or (needs and not _has_flags(op.code, op.attr, needs)):
+        return False
+    return all(map(_matches, pattern[1:], op.args, repeat(values), repeat(needs)))
+
+
+def apply(rule: Rule, match: Match, flags: Flags | None) -> Value:
+    """The new float ops get the flags of the one that they replace."""
+    b = match.b
+    outer, b.fast_math = b.fast_math, flags or ()
+    result = _build(rule.replacement, match)
+    b.fast_math = outer
+    return result if isinstance(result, Value) else b.number(match.type, result)
+
+
+def _build(replacement: Any, match: Match) -> Any:
+    if isinstance(replacement, tuple):
+        return match.b(replacement[0], *[_build(operand, match) for operand in replacement[1:]])
+    if isinstance(replacement, str):
+        return match[replacement]
+    return replacement(match) if callable(replacement) else replacement

@@ -1,0 +1,122 @@
+"""Unrolls counted loops: short ones wholly, and small straight ones several iterations at a time.
+
+Nothing else is worth unrolling. A larger body hides the loop's own three instructions, and across a branch no load can
+start early.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from .. import opcodes as k
+from ..builder import Values
+from ..ir import Block, Function, Op, Value
+from .rewriter import Rewriter
+
+#: In instructions, roughly: the most that a loop may become when it is unrolled wholly, and a body when partly.
+_WHOLE_BUDGET, _PART_BUDGET = 96, 96
+_FACTOR = 4
+#: Ops that are more than one instruction, or less.
+_COSTS = {k.NOTE: 0, k.NOT: 0, k.CANONICAL: 2, k.MATH: 30, k.FDIV: 12, k.ATOMIC: 30, k.TRAP: 8, k.COPY_BYTES: 30}
+_DIVISIONS, _DIVISION_COSTS = (k.UDIV, k.UREM, k.SDIV, k.SREM), {True: 3, False: 20}
+_BRANCH_COST = 16
+
+
+def unroll(function: Function) -> Function:
+    plans: dict[Op, _Plan] = {}
+    _measure(function.body, set(), plans)
+    whole = {op for op, plan in plans.items() if plan.is_whole}
+    return _WholeUnroller(function, whole).run() if whole else function
+
+
+def unroll_partly(function: Function) -> Function:
+    plans: dict[Op, _Plan] = {}
+    _measure(function.body, set(), plans)
+    small = {op for op, plan in plans.items() if plan.cost * _FACTOR <= _PART_BUDGET and _gains_from_parts(op)}
+    return _PartUnroller(function, small).run() if small else function
+
+
+class _Plan(NamedTuple):
+    #: Of one iteration.
+    cost: int
+    is_whole: bool
+
+
+def _trips(op: Op) -> int | None:
+    low, high = op.args[:2]
+    if low.bits is not None and high.bits is not None:
+        return high.bits - low.bits
+    terms = high.made_by(k.ADD)
+    count = terms[1].bits if terms and terms[0] is low else None
+    return count if count is not None and low.range.high + count <= low.type.mask else None
+
+
+def _measure(block: Block, indices: set[Value], plans: dict[Op, _Plan]) -> tuple[int, int]:
+    """The block's cost, and the part of it that would fold away if the loop's index were a constant."""
+    total = folded = 0
+    for op in block.ops:
+        if op.code is k.FOR:
+            (body,), trips = op.blocks, _trips(op)
+            cost, saved = _measure(body, {body.params[0]} if op.args[0].bits is not None else set(), plans)
+            is_whole = trips is not None and (trips == 1 or trips * max(cost - saved, 1) <= _WHOLE_BUDGET)
+            plans[op] = _Plan(cost, is_whole)
+            total += trips * (cost - saved) if trips and is_whole else cost + _WHOLE_BUDGET // 4
+        elif op.blocks:
+            for child in op.blocks:
+                cost, saved = _measure(child, indices, plans)
+                total, folded = total + cost, folded + saved
+            total += _BRANCH_COST * (op.args[0] not in indices)
+        else:
+            cost = _DIVISION_COSTS[op.args[1].bits is not None] if op.code in _DIVISIONS else _COSTS.get(op.code, 1)
+            total += cost
+            if op.code.motion in (k.FREE, k.PURE) and all(arg.bits is not None or arg in indices for arg in op.args):
+                indices.update(op.results)
+                folded += cost
+    return total, folded
+
+
+def _gains_from_parts(op: Op) -> bool:
+    low, high = op.args[:2]
+    is_straight = not any(each.blocks or each.code in (k.EXIT, k.BARRIER, k.ATOMIC) for each in op.blocks[0].ops)
+    return is_straight and high.range.high - low.range.low >= 2 * _FACTOR
+
+
+class _Unroller(Rewriter):
+    def __init__(self, function: Function, chosen: set[Op]) -> None:
+        super().__init__(function)
+        self.chosen = chosen
+
+    def iterations(self, op: Op, first: Value, count: int, *carried: Value) -> Values:
+        following: Values = carried
+        for step in range(count):
+            if not self.b.current.always_exits:
+                following = self.copy_afresh(op.blocks[0], self.b(k.ADD, first, step), *following)
+        return following
+
+
+class _WholeUnroller(_Unroller):
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if op not in self.chosen:
+            return super().rewrite(op, args)
+        return self.iterations(op, args[0], _trips(op) or 0, *args[2:])
+
+
+class _PartUnroller(_Unroller):
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if op not in self.chosen:
+            return super().rewrite(op, args)
+        b, (low, high, *initial), trips = self.b, args, _trips(op)
+        count = b(k.SUB, b(k.UMAX, high, low), low) if trips is None else b.const(low.type, trips)
+        rounds = b(k.UDIV, count, _FACTOR)
+
+        def position(round_: Value) -> Value:
+            return b(k.ADD, low, b(k.MUL, round_, _FACTOR))
+
+        def several(round_: Value, *carried: Value) -> Values:
+            return self.iterations(op, position(round_), _FACTOR, *carried)
+
+        carried = b.for_(b.const(low.type, 0), rounds, initial, several)
+        if trips is not None:
+            return self.iterations(op, position(rounds), trips % _FACTOR, *carried)
+        return b.for_(position(rounds), high, carried, partial(self.copy_afresh, op.blocks[0]))
