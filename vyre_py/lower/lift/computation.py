@@ -16,6 +16,7 @@ from ...descriptor import (
 from ...descriptor.value_types import STORAGE, ValueType
 from .. import opcodes as k
 from ..ir import BOOL, Op, Opcode, Value
+from ..translate.portable import SUBGROUP_SIZE
 from . import kinds, small_floats
 from .script import Term
 from .state import PLAIN, SIGNED, UNSIGNED, State
@@ -89,7 +90,7 @@ def _pack(s: State, op: Op) -> Term:
 
 def _select(s: State, op: Op) -> Term:
     condition, left, right = op.args
-    test = s.exact(condition, vt.BOOL)
+    test = s.condition(condition)
     if (held := s.held(left)) and held is s.held(right):
         return s.apply("Select", held, test, s.terms[left], s.terms[right])
     type_ = s.natural(left, right)
@@ -126,13 +127,13 @@ def _scalar(s: State, op: Op) -> Term:
 
 
 def _ballot(s: State, op: Op) -> Term:
-    return s.script.value(Kind.SubgroupBallot, PLAIN[op.attr], s.exact(op.args[0], vt.BOOL))
+    return s.script.value(Kind.SubgroupBallot, PLAIN[op.attr], s.condition(op.args[0]))
 
 
 def _shuffle(s: State, op: Op) -> Term:
     value, lane = op.args
     moved = s.exact(value, s.held(value) or PLAIN[value.type])
-    return s.script.value(Kind.SubgroupShuffle, moved.type, moved, s.exact(lane, vt.U32))
+    return s.script.value(Kind.SubgroupShuffle, moved.type, moved, s.following(lane, vt.U32))
 
 
 def _reduce(s: State, op: Op) -> Term:
@@ -183,6 +184,7 @@ FORMULAS: dict[Opcode, Formula] = {
     k.WORKGROUP_ID: _per_axis(Kind.WorkgroupId),
     k.WORKGROUP_COUNT: _per_axis(Kind.NumWorkgroups),
     k.LANE_ID: lambda s, op: s.script.value(Kind.SubgroupLocalId, vt.U32),
+    SUBGROUP_SIZE: lambda s, op: s.script.value(Kind.SubgroupSize, vt.U32),
     k.LENGTH: lambda s, op: s.script.value(Kind.BufferLength, vt.U32, s.binding(op.attr)),
     k.SCALAR: _scalar,
     k.BALLOT: _ballot,

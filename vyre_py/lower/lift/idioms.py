@@ -17,7 +17,8 @@ from ...descriptor.resolved import Node, Ref, ResolvedKernel
 from ...descriptor.type_rules import Site
 from ...descriptor.value_types import Family, ValueType
 from .. import opcodes as k
-from ..ir import Opcode, Type, Value
+from ..ir import Op, Opcode, Type, Value
+from ..rewrites.fold import fold
 from ..rewrites.simplify import Simplifier
 from ..translate import computation, portable, translate
 from ..translate.conversions import register_type
@@ -84,16 +85,17 @@ class Idioms:
         self._s = s
         self._by_root: dict[tuple[Opcode, Type], list[Idiom]] = defaultdict(list)
         signature = s.function.signature
-        for use in dict.fromkeys((*_UNIVERSAL, *s.original.uses)):
+        implied = (Use(kinds.cast(target), (source,)) for source, target in s.original.implied)
+        for use in dict.fromkeys((*_UNIVERSAL, *s.original.uses, *implied)):
             block = (1, 1, 1) if use.axis is None else signature.block
             if (idiom := _learn(use, signature.profile, block)) and (root := idiom.shape.op):
                 for code in (k.SUB, k.ADD) if root.code is k.SUB else (root.code,):
                     self._by_root[code, idiom.shape.type].append(idiom)
 
-    def spell(self, code: Opcode, value: Value) -> Term | None:
+    def spell(self, op: Op) -> Term | None:
         """One op in place of as many as can be found, if that saves any."""
-        best, most = None, 0
-        for idiom in self._by_root.get((code, value.type), ()):
+        (value,), best, most = op.results, None, 0
+        for idiom in self._by_root.get((op.code, value.type), ()):
             if idiom.size > most and (bound := next(_match(idiom.shape, value, {}), None)) is not None:
                 operands = [bound[operand] for operand in idiom.operands]
                 if (saving := self._saving(idiom, operands)) > most:
@@ -125,8 +127,21 @@ def _match(shape: Value, value: Value, bound: Bound) -> Iterator[Bound]:
         if wanted is value or (value.bits is not None and value.bits == wanted.bits):
             yield {**bound, shape: value}
         return
+    if value.bits is not None and value.bits == _folded(shape, bound):
+        yield bound
     for args in _readings(shape.op.code, shape.op.attr, value):
         yield from _match_all(shape.op.args, args, bound)
+
+
+def _folded(shape: Value, bound: Bound) -> int | None:
+    """The bits of an integer part of a shape whose operands are all constants."""
+    if not shape.op:
+        return bound[shape].bits if shape in bound else shape.bits
+    known = [bits for arg in shape.op.args if (bits := _folded(arg, bound)) is not None]
+    if not known or len(known) < len(shape.op.args) or shape.op.args[0].type.is_float:
+        return None
+    bits = fold(shape.op.code, shape.op.args[0].type, known, shape.op.attr, shape.type, False)
+    return None if bits is None or shape.type.is_float else bits & shape.type.mask
 
 
 def _match_all(shapes: Sequence[Value], values: Sequence[Value], bound: Bound) -> Iterator[Bound]:

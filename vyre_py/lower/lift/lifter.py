@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from ...descriptor import KernelDescriptor, KernelOpKind as Kind, value_types as vt
 from ...descriptor.resolved import ResolvedKernel
 from .. import opcodes as k
-from ..ir import BOOL, Block, Function, Op, Opcode, Value
+from ..ir import BOOL, I32, Block, Function, Op, Opcode, Value
 from . import computation, memory, small_floats
 from .accesses import index_accesses
 from .carriers import Carrier, Carriers, Scope
 from .idioms import Idioms
 from .original import Original
-from .script import Body, Inexpressible
+from .script import Body, Inexpressible, Term
 from .signature import finish
 from .state import Handler, State
 
@@ -27,6 +27,10 @@ def lift(function: Function, original: ResolvedKernel) -> KernelDescriptor:
     s = State(function, Original(original))
     _Lifter(s).block(function.body)
     return finish(s)
+
+
+def _negation_of(condition: Value) -> Op:
+    return Op(k.NOT, (condition,), None, [Value(BOOL)])
 
 
 class _Lifter:
@@ -54,8 +58,16 @@ class _Lifter:
 
     def _compute(self, op: Op) -> None:
         s, (value,) = self.s, op.results
-        found = small_floats.shortcut(s, op) or self.idioms.spell(op.code, value)
+        found = small_floats.shortcut(s, op) or self.idioms.spell(op) or self._negation_as_number(op)
         s.terms[value] = found or computation.FORMULAS[op.code](s, op)
+
+    def _negation_as_number(self, op: Op) -> Term | None:
+        """The rules turn a bool's negation, cast to a number, into a select with its arms swapped."""
+        type_ = op.results[0].type
+        if op.code is not k.SELECT or type_ is not I32 or (op.args[1].bits, op.args[2].bits) != (0, 1):
+            return None
+        negation = self.idioms.spell(_negation_of(op.args[0]))
+        return negation and self.s.cast(negation, vt.U32)
 
     @contextmanager
     def _nested(self, loop: Block | None) -> Iterator[Body]:
@@ -97,16 +109,16 @@ class _Lifter:
         s = self.s
         has_then, has_otherwise = (any(statement.is_live for statement in body) for body in (then, otherwise))
         if has_then and has_otherwise:
-            s.script.do(Kind.StructuredIfThenElse, s.exact(condition, vt.BOOL), then, otherwise)
+            s.script.do(Kind.StructuredIfThenElse, s.condition(condition), then, otherwise)
         elif has_then:
-            s.script.do(Kind.StructuredIfThen, s.exact(condition, vt.BOOL), then)
+            s.script.do(Kind.StructuredIfThen, s.condition(condition), then)
         elif has_otherwise:
-            s.script.do(Kind.StructuredIfThen, s.exact(self._negation(condition), vt.BOOL), otherwise)
+            s.script.do(Kind.StructuredIfThen, s.condition(self._negation(condition)), otherwise)
 
     def _negation(self, condition: Value) -> Value:
         if negated := condition.made_by(k.NOT):
             return negated[0]
-        op = Op(k.NOT, (condition,), None, [Value(BOOL)])
+        op = _negation_of(condition)
         self._compute(op)
         return op.results[0]
 

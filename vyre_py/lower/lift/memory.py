@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...descriptor import AtomicOp, BindingSlot, KernelOpKind as Kind, MemoryClass, Profile, value_types as vt
-from ...descriptor.value_types import STORAGE, ValueType
+from ...descriptor.value_types import STORAGE, Family, ValueType
 from .. import opcodes as k
 from ..ir import Access, Op, Opcode, Value
 from ..translate.conversions import is_small_float, register_type
-from . import small_floats
+from . import small_floats, vectors
 from .kinds import DATA_TYPES
 from .script import Term
 from .state import PLAIN, SIGNED, UNSIGNED, Handler, State
@@ -43,6 +43,10 @@ def _is_one_element(access: Access, element: ValueType) -> bool:
     return access.count == 1 and access.size * 8 == element.bits and access.type is register_type(element)
 
 
+def _is_rust_vector(s: State, element: ValueType) -> bool:
+    return element.family is Family.VECTOR and not s.original.has_extensions
+
+
 def _vector_element(access: Access) -> ValueType:
     """The type that the access was written with, if it still fits."""
     bits, origin = access.size * 8, access.origin
@@ -57,9 +61,11 @@ def _load(s: State, op: Op) -> Sequence[Term]:
     access = op.attr
     binding, index = _place(s, access, op.args[0])
     element = STORAGE[binding.element_type]
+    is_constant = binding.memory_class is MemoryClass.Constant
+    kind = Kind.LoadShared if binding.is_shared else Kind.LoadConstant if is_constant else Kind.LoadGlobal
+    if _is_rust_vector(s, element):
+        return vectors.split(s, s.script.value(kind, element, binding, index), op.results)
     if _is_one_element(access, element) and access.signed == (element.signed and element.bits < 32):
-        is_constant = binding.memory_class is MemoryClass.Constant
-        kind = Kind.LoadShared if binding.is_shared else Kind.LoadConstant if is_constant else Kind.LoadGlobal
         term = s.script.value(kind, vt.loaded(element), binding, index)
         if not is_small_float(element):
             return (term,)
@@ -69,23 +75,23 @@ def _load(s: State, op: Op) -> Sequence[Term]:
 
 
 def _stored(s: State, value: Value, element: ValueType) -> Term:
-    if s.held(value) is element:
-        return s.terms[value]
-    if element is vt.BOOL32:
-        choice = value.made_by(k.SELECT)
-        is_bool = choice and (choice[1].bits, choice[2].bits) == (1, 0)
-        return s.exact(choice[0], vt.BOOL) if is_bool else s.following(value, vt.U32)
-    return s.following(value, element)
+    wanted = vt.U32 if element is vt.BOOL32 else element
+    return s.terms[value] if s.held(value) is element else s.following(value, wanted)
 
 
 def _store(s: State, op: Op) -> Sequence[Term]:
     access, values = op.attr, op.args[1:]
     binding, index = _place(s, access, op.args[0])
     element = STORAGE[binding.element_type]
+    kind = Kind.StoreShared if binding.is_shared else Kind.StoreGlobal
+    if _is_rust_vector(s, element):
+        return s.script.do(kind, binding, index, vectors.join(s, values, element))
     if _is_one_element(access, element):
-        is_small = is_small_float(element)
-        if term := small_floats.storable(s, values[0], element) if is_small else _stored(s, values[0], element):
-            return s.script.do(Kind.StoreShared if binding.is_shared else Kind.StoreGlobal, binding, index, term)
+        if not is_small_float(element):
+            term = s.implied(_stored(s, values[0], element), vt.U32 if element is vt.BOOL32 else element)
+            return s.script.do(kind, binding, index, term)
+        if number := small_floats.storable(s, values[0], element):
+            return s.script.do(kind, binding, index, number)
     raw = _vector_element(access)
     if access.count == 1 and is_small_float(element) and s.held(values[0]) is element and element.bits == raw.bits:
         raw = element

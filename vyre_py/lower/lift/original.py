@@ -10,7 +10,7 @@ from ...descriptor import FastMath, KernelBody, KernelOpKind
 from ...descriptor.json_writer import Writer
 from ...descriptor.kernel import MAX_BODY_DEPTH
 from ...descriptor.resolved import ResolvedKernel
-from ...descriptor.value_types import ValueType, promoted
+from ...descriptor.value_types import Family, ValueType, promoted
 
 _RUST_MAX_BODY_DEPTH = 64
 
@@ -41,6 +41,13 @@ class Original:
         self.kinds = dict.fromkeys(use.kind for use in self.uses)
         #: Each kind with the type of its left operand.
         self.operators = {(use.kind, promoted(use.types[0])) for use in self.uses if use.types}
+        #: The casts, as (from, to), that it leaves to the ops that need them. The result is no looser than this.
+        self.implied = dict.fromkeys(
+            (arg.type, wanted)
+            for node in self.nodes
+            for arg, wanted in zip(node.args, node.arg_types, strict=True)
+            if arg.type is not wanted and wanted.family is not Family.FLOAT
+        )
         literals = [node.detail for node in self.nodes if node.kind is KernelOpKind.Literal]
 
         writer = Writer()

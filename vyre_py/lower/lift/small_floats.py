@@ -55,7 +55,7 @@ def _is_computed_small(s: State, bits: Value, small: ValueType) -> bool:
 
 
 def _choice(s: State, condition: Value, left: Term, right: Term) -> Term:
-    return s.apply("Select", vt.F32, s.exact(condition, vt.BOOL), left, right)
+    return s.apply("Select", vt.F32, s.condition(condition), left, right)
 
 
 def widened(s: State, bits: Value, small: ValueType, reach: int = _REACH) -> Term:

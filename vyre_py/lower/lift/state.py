@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ...descriptor import BindingSlot, value_types as vt
+from ...descriptor import BindingSlot, KernelOpKind, value_types as vt
 from ...descriptor.value_types import Family, ValueType, promoted
 from .. import opcodes as k
 from ..ir import BOOL, F32, F64, I32, I64, Buffer, Function, Op, Type, Value
@@ -37,6 +37,8 @@ class State:
         self.widened: dict[tuple[Value, ValueType], Term] = {}
         #: The small float that an f32 was widened from, where one op gave both.
         self.narrowed: dict[tuple[Value, ValueType], Term] = {}
+        #: By its first word, each vector that was loaded as one, and all its words.
+        self.vectors: dict[Value, tuple[Term, Sequence[Value]]] = {}
 
     def binding(self, buffer: Buffer) -> BindingSlot:
         return self.original.bindings[buffer.slot]
@@ -82,6 +84,18 @@ class State:
         if term.type.family is not Family.INT:
             return self.retyped(term, UNSIGNED[term.type.bits])
         return self._extended(term, type_)
+
+    def implied(self, term: Term, type_: ValueType) -> Term:
+        """For a condition or a stored value: the term before a cast that the op may do by itself."""
+        source = term.statement.operands[0] if isinstance(term.statement.kind, KernelOpKind.Cast) else None
+        if not isinstance(source, Term) or (source.type, type_) not in self.original.implied:
+            return term
+        is_same_cast = term.type is type_ or source.type is vt.BOOL
+        is_accepted = Family.BOOL in (type_.family, source.type.family) or vt.common_type(type_, source.type)
+        return source if is_same_cast and is_accepted else term
+
+    def condition(self, value: Value) -> Term:
+        return self.implied(self.exact(value, vt.BOOL), vt.BOOL)
 
     def retyped(self, term: Term, type_: ValueType) -> Term:
         held = term.type

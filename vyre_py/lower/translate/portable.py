@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from ...descriptor import KernelDescriptor, KernelOpKind
 from ...targets import TARGETS, Feature, Isa, Target
-from ..ir import Buffer, Options
+from ..ir import I32, Buffer, Motion, Opcode, Options
+
+#: Not yet a constant, because `PtxEmitOptions` can still split the subgroups.
+SUBGROUP_SIZE = Opcode("subgroup_size", Motion.FREE, I32)
 
 _ROOMIEST = max(target.max_shared_bytes for target in TARGETS.values())
 #: By the width of a subgroup.
