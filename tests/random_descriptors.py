@@ -64,6 +64,7 @@ class _Generator(RandomValues):
         self.budget = self.random.randint(30, 100)
         self.arguments = []
         self.carriers = {}
+        self.crowd_names = []
         self.depth = self.loop_depth = 0
         self.is_uniform = True
         self.shared_is_readable = False
@@ -258,8 +259,9 @@ class _Generator(RandomValues):
             self.do(Kind.Return)
 
     def new_carrier(self, type_):
-        # Outside all bodies, a name may be taken over by another type.
-        name = self.choose(list(self.carriers)) if self.carriers and not self.depth and self.chance(0.1) else None
+        # Outside all bodies, a name may be taken over by another type. The crowd must stay u32.
+        free = [name for name in self.carriers if name not in self.crowd_names]
+        name = self.choose(free) if free and not self.depth and self.chance(0.1) else None
         name = name or f"c{len(self.carriers)}"
         self.initialize(name, self.operand(type_).id)
         self.carriers[name] = type_

@@ -87,9 +87,13 @@ class Inputs:
         self.bindings = {binding.slot: binding for binding in parameters}
         self.layout = {binding.slot: row for binding, row in zip(parameters, abi["parameters"], strict=False)}
         arguments, self.local_ids = (VReg(SGPR), VReg(SGPR)), VReg(VGPR)
-        self.workgroup_ids = {axis: VReg(SGPR) for axis in entry.workgroup_axes if not code.chip.has_ids_in_ttmp}
-        ids = (Tuple([reg], fixed=entry.user_sgprs + at) for at, reg in enumerate(self.workgroup_ids.values()))
+        given = {axis: VReg(SGPR) for axis in entry.workgroup_axes if not code.chip.has_ids_in_ttmp}
+        ids = (Tuple([reg], fixed=entry.user_sgprs + at) for at, reg in enumerate(given.values()))
         code.emit("", [Tuple(arguments, fixed=0), Tuple([self.local_ids], fixed=0), *ids])
+        # LLVM's hazard pass takes every ttmp for s0. Here no VALU has read s0, so it agrees that no wait is due.
+        self.workgroup_ids = {
+            axis: (given[axis],) if given else salu(code, *_TTMP_IDS[axis]) for axis in entry.workgroup_axes
+        }
         # Only here is it certain that no hazard will put a wait among its instructions.
         self.trap_record = (VReg(SGPR), VReg(SGPR))
         code.emit(FIND_SYMBOL, [code.operand(self.trap_record)], TRAP_RECORD.name, is_pure=True)
@@ -116,7 +120,7 @@ class Inputs:
             is_alone = not self.entry.last_local_axis
             return (self.local_ids,) if is_alone else valu(self.code, "v_bfe_u32", self.local_ids, 10 * op.attr, 10)
         if op.code is k.WORKGROUP_ID:
-            return (self.workgroup_ids[op.attr],) if self.workgroup_ids else salu(self.code, *_TTMP_IDS[op.attr])
+            return self.workgroup_ids[op.attr]
         if op.attr is TRAP_RECORD:
             return self.trap_record
         words = self.arguments.read(self._argument_words(op))
