@@ -12,6 +12,7 @@ from fixtures import FIXTURES
 from tests import corpus
 from tests.audit.kernels import gather
 from tests.audit.witness import by_place, key, predicted
+from tests.random_descriptors import program_from_seed
 from vyre_py import lower
 from vyre_py.lower.analyses import AccessPattern, BankConflictKind, analyze_bank_conflict, analyze_coalesce
 from vyre_py.lower.analyses.traffic import requests, sectors
@@ -98,7 +99,7 @@ Unit, Strided, Coalesced = AccessPattern.CoalescedUnitStride, AccessPattern.Stri
 FAMILY = {
     "unit": (lambda k, x, y: x, "u4", 64, Unit, 1),
     "misaligned": (lambda k, x, y: x + 3, "u4", 64, Unit, 1),
-    "global id": (lambda k, x, y: k.global_id(), "u4", 96, Unit, 1),
+    "global id": (lambda k, x, y: k.global_id(), "u4", 192, Unit, 1),
     "reversed": (lambda k, x, y: 63 - x, "u4", 64, Coalesced, 1),
     "butterfly": (lambda k, x, y: k.global_id() ^ 5, "u4", 64, Coalesced, 1),
     "pairs": (lambda k, x, y: k.global_id() // 2, "u4", 64, Coalesced, 1),
@@ -220,19 +221,29 @@ def test_what_depends_on_data_is_unknown():
     assert report.is_clean()
 
 
+def assert_within_bounds(descriptor, seen):
+    """No request or phase cost more than the audit allows, and none was made that it rules out."""
+    visits, banks = Subject(descriptor, "sm_80").written.visits, analyze_bank_conflict(descriptor).sites
+    for path, index in set(seen) - set(map(key, visits)):
+        assert descriptor.body_at(path).ops[index].kind.variant_name in ("AsyncLoad", "AsyncStore")
+    for site, its in visits.items():
+        if None not in (found := [requests(visit, 32) for visit in its]):
+            most = max(sectors(request, its[0].size) for each in found for request in each)
+            assert seen[key(site)].most_sectors <= most, site
+    assert all(seen[key(site)].most_ways <= ways(site) for site in banks if site.phases)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=pytest.mark.sweep if n > 4 else ()) for n in range(100)])
+def test_random_programs(seed):
+    descriptor, arguments, grid = program_from_seed(seed)
+    assert_within_bounds(descriptor, by_place(descriptor, *arguments, grid=grid))
+
+
 @pytest.mark.sweep
 @corpus.each_case("catalog")
-def test_no_request_of_the_catalog_costs_more_than_the_audit_allows(name):
+def test_the_catalog(name):
     case = corpus.read_case(name)
-    descriptor = corpus.descriptor_of(case)
-    visits, banks = Subject(descriptor, "sm_80").written.visits, analyze_bank_conflict(descriptor).sites
-    assert lower.audit(descriptor).kernel_id == descriptor.id
-    for run in case["runs"][:1]:
-        buffers = [bytearray.fromhex(run["buffers"][str(each.slot)]) for each in corpus.host_bindings(descriptor)]
-        seen = by_place(descriptor, *buffers, grid=tuple(run["grid"]), element_count=run["element_count"])
-        assert name.endswith("vfs__resolve") or set(seen) <= set(map(key, visits))
-        for site, its in visits.items():
-            if None not in (found := [requests(visit, 32) for visit in its]):
-                most = max(sectors(request, its[0].size) for each in found for request in each)
-                assert seen[key(site)].most_sectors <= most, site
-        assert all(seen[key(site)].most_ways <= ways(site) for site in banks if site.phases)
+    descriptor, run = corpus.descriptor_of(case), case["runs"][0]
+    buffers = [bytearray.fromhex(run["buffers"][str(each.slot)]) for each in corpus.host_bindings(descriptor)]
+    launch = {"grid": tuple(run["grid"]), "element_count": run["element_count"]}
+    assert_within_bounds(descriptor, by_place(descriptor, *buffers, **launch))

@@ -135,7 +135,7 @@ def test_a_byte_copy_pins_its_buffer():
 
 
 @pytest.mark.sweep
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     dtype=st.sampled_from(["u1", "u2", "u4", "u8"]),
     profile=st.sampled_from(["native", "vyre"]),

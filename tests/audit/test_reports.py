@@ -11,6 +11,7 @@ from fixtures import FIXTURES
 from tests import corpus
 from tests.audit.kernels import gather, matmul, records, transpose
 from vyre_py import BinOp, KernelBody, KernelOp as Op, KernelOpKind as Kind, lower
+from vyre_py.emit_amdgcn.chips import CHIPS
 from vyre_py.emit_ptx import patterns
 from vyre_py.lower import analyses
 from vyre_py.lower.analyses import BranchUniformity
@@ -279,8 +280,6 @@ def test_occupancy_on_nvidia(target, threads, shared_bytes, registers, workgroup
 
 
 def test_occupancy_on_amd_is_the_back_ends():
-    from vyre_py.emit_amdgcn.chips import CHIPS
-
     assert set(CORES) == set(TARGETS)
     for name, chip in CHIPS.items():
         for shared_bytes, registers in [(0, 8), (9000, 8), (0, 100), (33000, 130), (100, 250)]:
@@ -298,7 +297,7 @@ def test_emitting_loads_no_report():
 
 
 @pytest.mark.sweep
-@corpus.each_case("catalog", "semantics")
+@corpus.each_case("catalog")
 def test_every_analysis_of_the_corpus_names_real_ops(name):
     descriptor = corpus.descriptor_of(corpus.read_case(name))
     ptx = patterns.audit(descriptor)

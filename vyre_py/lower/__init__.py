@@ -15,9 +15,21 @@ from .passes import make_options, run_passes
 from .rewrites.descriptors import verify_then_optimize
 
 if TYPE_CHECKING:
-    from .audits import RecommendationCategory, audit, audit_optimized, audit_with_histogram, full_report
+    from .audits import (
+        FullReport,
+        PerfAuditReport,
+        Recommendation,
+        RecommendationCategory,
+        audit,
+        audit_optimized,
+        audit_with_histogram,
+        full_report,
+    )
 
 __all__ = [
+    "FullReport",
+    "PerfAuditReport",
+    "Recommendation",
     "RecommendationCategory",
     "VerifyFailure",
     "analyses",

@@ -58,4 +58,4 @@ def audit(desc: KernelDescriptor, target: str | ComputeCapability = "sm_80") -> 
 
 def audit_optimized(desc: KernelDescriptor, target: str | ComputeCapability = "sm_80") -> PtxAuditReport:
     """Audits `run_all(desc)`, so its places are that descriptor's."""
-    return audit(rewrites.run_all_with_stats(desc)[0], target)
+    return audit(rewrites.run_all(desc), target)

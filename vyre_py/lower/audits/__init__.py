@@ -4,9 +4,16 @@ from . import vec_pack
 from .bank_conflict import BankConflictKind, bank_conflicts
 from .coalesce import AccessPattern, coalescence
 from .def_use import analyze_dead_op, analyze_def_use, dead_by_no_use
-from .full import full_report
+from .full import FullReport, full_report
 from .histogram import OpHistogram, analyze_op_histogram
-from .performance import RecommendationCategory, audit, audit_optimized, audit_with_histogram
+from .performance import (
+    PerfAuditReport,
+    Recommendation,
+    RecommendationCategory,
+    audit,
+    audit_optimized,
+    audit_with_histogram,
+)
 from .promotion import constant_promotion, layout_transform, shared_promotion, texture_promotion
 from .sites import AccessKind
 from .subject import analysis
@@ -17,7 +24,10 @@ __all__ = [
     "AccessPattern",
     "BankConflictKind",
     "BranchUniformity",
+    "FullReport",
     "OpHistogram",
+    "PerfAuditReport",
+    "Recommendation",
     "RecommendationCategory",
     "analyze_bank_conflict",
     "analyze_coalesce",

@@ -43,8 +43,8 @@ def pad_shared(function: Function) -> Function:
 
 
 def _strided_buffers(function: Function) -> set[Buffer]:
-    """The shared buffers that can be padded and might gain. Without a product, lanes have neighbouring indices."""
-    scaled: set[Value] = set()
+    """The shared buffers that can be padded and might gain. Unless an id is multiplied, lanes are neighbours."""
+    varying, scaled = set[Value](), set[Value]()
     strided, fixed = set[Buffer](), set[Buffer]()
     for op in function.body.walk():
         if op.code is k.COPY_BYTES:
@@ -55,15 +55,12 @@ def _strided_buffers(function: Function) -> set[Buffer]:
                 fixed.add(op.attr.buffer)
             elif address in scaled:
                 strided.add(op.attr.buffer)
-        elif op.blocks:
-            scaled.update(op.results, op.blocks[0].params[op.code is k.FOR :])
-        elif (op.code in (k.MUL, k.SHL) and not _is_workgroup_id(op.args[0])) or not scaled.isdisjoint(op.args):
-            scaled.update(op.results)
+        elif op.code in (k.LOCAL_ID, k.LANE_ID) or not varying.isdisjoint(op.args):
+            made = op.blocks[0].params if op.code is k.FOR else op.results
+            varying.update(made)
+            if op.code in (k.MUL, k.SHL) or not scaled.isdisjoint(op.args):
+                scaled.update(made)
     return {buffer for buffer in strided - fixed if buffer.space is Space.SHARED}
-
-
-def _is_workgroup_id(value: Value) -> bool:
-    return value.op is not None and value.op.code is k.WORKGROUP_ID
 
 
 def _lay_out(function: Function, paddings: Mapping[Buffer, Padding]) -> tuple[dict[Buffer, Buffer], int]:
