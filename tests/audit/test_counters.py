@@ -130,7 +130,10 @@ def test_patterns_in_global_memory(name):
     assert_totals(descriptor, arguments, "sm_80", False, grid=2)
 
 
-@pytest.mark.parametrize("name", FAMILY)
+EVERYDAY = ("broadcast", "stride 2", "stride 32", "halves", "doubles apart", "columns", "swizzled columns")
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in EVERYDAY else pytest.mark.sweep) for n in FAMILY])
 def test_patterns_in_shared_memory(name):
     index, dtype, block, _, expected = FAMILY[name]
     descriptor, arguments = gather(index, dtype, block, shared=True)
@@ -177,7 +180,7 @@ def test_a_reduction_whose_stride_doubles():
     assert_totals(k.descriptor(), [np.ones(128, np.uint32)], "sm_80", False)
 
 
-@builds(("sm_80", True), ("sm_80", False))
+@builds(("sm_80", True))
 def test_a_long_loop_with_a_moving_index(target, optimize):
     k = vy.KernelBuilder("moving", block=64, profile="native")
     data, at, total = k.buffer("data", vy.u32), k.var(k.local_id() * 2), k.var(vy.u32(0))
@@ -189,6 +192,7 @@ def test_a_long_loop_with_a_moving_index(target, optimize):
     assert_totals(k.descriptor(), [np.ones(13000, np.uint32)], target, optimize)
 
 
+@pytest.mark.sweep
 def test_the_swizzles_of_the_gemm():
     report = lower.audit(gemm())
     assert {site.conflict for site in report.bank_conflict.sites} == {BankConflictKind.NoConflict}

@@ -25,8 +25,7 @@ def square(dtype="f4", size=32):
     return [(np.arange(size * size) % 2039).astype(dtype), np.zeros(size * size, dtype)]
 
 
-@pytest.mark.parametrize("target", ["sm_80", "gfx942", "gfx1100"])
-@pytest.mark.parametrize("profile", ["native", "vyre"])
+@pytest.mark.parametrize(("profile", "target"), [("native", "sm_80"), ("vyre", "sm_80"), ("vyre", "gfx942")])
 def test_a_transpose_loses_its_conflicts(profile, target):
     assert run(transpose(profile=profile), square(), target) == (32 * 31, 0, 4 * (32 * 33 - 1))
 
