@@ -47,10 +47,10 @@ def test_uniform_work_stays_on_the_scalar_unit(target):
 @pytest.mark.parametrize("target", TWO)
 def test_a_branch_on_the_wave_s_number_is_a_jump(target):
     k, out = builder(block=256)
-    with k.if_(k.local_id() // 64 == 2), k.loop(3) as i:
+    with k.if_(k.local_id() // 64 == 2), k.loop(k.scalar("n", vy.u32)) as i:
         out[k.local_id()] = out[k.local_id()] + i
     out[256 + k.local_id()] = 1
-    assert "saveexec" not in run(k, target, length=512).text
+    assert "saveexec" not in run(k, target, 3, length=512).text
 
 
 @pytest.mark.parametrize("target", AMD)
@@ -78,6 +78,15 @@ def test_no_scalar_load_runs_once_every_lane_has_left(target):
     run(k, target, np.zeros(1, np.uint32), 10**6)
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+def test_gfx1201_reads_its_workgroup_ids_before_any_vector_instruction(optimize):
+    k, out = builder()
+    with k.if_(k.local_id() < k.scalar("n", vy.u32)), k.loop(k.local_id() % 3):
+        out[k.local_id()] = k.workgroup_id(0) + k.workgroup_id(1) * k.workgroup_id(2)
+    before, after = re.split(r"\sv_", vy.compile(k, "gfx1201", optimize=optimize).text, maxsplit=1)
+    assert (before.count("ttmp"), after.count("ttmp")) == (3, 0)
+
+
 @pytest.mark.parametrize("target", AMD)
 def test_loads_are_issued_together_and_waited_for_one_by_one(target):
     k, out = builder()
@@ -89,6 +98,21 @@ def test_loads_are_issued_together_and_waited_for_one_by_one(target):
     assert re.findall(r"(global_load)|(?:vmcnt\(|loadcnt +)(\d)", text) == [("global_load", "")] * 4 + [
         ("", n) for n in "3210"
     ]
+
+
+@pytest.mark.parametrize("target", TWO)
+def test_arguments_are_awaited_before_a_loop_so_that_its_lds_waits_can_count(target):
+    k, out = builder()
+    tile, total = k.shared("tile", vy.u32, 128), k.var(k.local_id())
+    tile[k.local_id()], tile[k.local_id() + 64] = k.local_id(), 7
+    k.barrier()
+    table = k.buffer("table", vy.u32, access="read", noalias=True)
+    late = table[k.workgroup_id()]
+    with k.loop(100):
+        total.value = tile[total.value % 64] * total.value + late ^ tile[total.value % 64 + 64]
+    out[k.local_id()] = total.value
+    loop = re.search(r"^(\.LBB\w+):.*s_cbranch_scc1 +\1", run(k, target, np.uint32([3])).text, re.S | re.M)[0]
+    assert re.findall(r"lgkmcnt\((\d)\)", loop)[:2] == ["1", "0"]
 
 
 @pytest.mark.sweep

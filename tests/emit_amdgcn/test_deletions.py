@@ -24,7 +24,7 @@ from fixtures import FIXTURES
 from tests.corpus import descriptor_of, host_bindings, names, read_case
 from tests.descriptor.fragments import Product
 from tests.emit_amdgcn.llvm_check import check_all, needs_llvm
-from tests.emit_amdgcn.test_matrix import CHIPS, EVERY, accumulating
+from tests.emit_amdgcn.test_matrix import CDNA, CHIPS, EVERY, TRIPS, accumulating
 from tests.random_descriptors import program_from_seed
 from tests.shared_data import needs_shared
 
@@ -99,8 +99,8 @@ def _random():
 
 def _matrix_loops(chip):
     for shape in (shape for shape, home in EVERY if home == chip):
-        product = Product(shape, "F16", 2, 1)
-        runs = [([product.a, product.b, product.c, steps], {"grid": 1}) for steps in (2, 0)]
+        product = Product(shape, "F16", TRIPS, 1)
+        runs = [([product.a, product.b, product.c, steps], {"grid": 1}) for steps in (TRIPS, 1, 0)]
         yield Subject(shape, accumulating(product, 1).descriptor(), runs)
 
 
@@ -182,38 +182,54 @@ def _wanted_back(chip, altered):
     return [any(not _FENCE.match(finding.before) for finding in findings) for findings in found]
 
 
-def _judge_subject(chip, subject):
-    kernel = vy.compile(subject.descriptor, chip, **subject.compiling)
+def _simulate(kernel, subject):
+    """Yields each mutant, with a verdict unless every run gives the answer that it should."""
     lines = kernel.text.splitlines()
     answers = [_outcome(kernel, run, lines) for run in subject.runs]
     assert not any(isinstance(each, str) for each in answers), f"{subject.name} faults as it stands: {answers}"
-    survivors = []
     for mutant in _mutants(lines):
         outcomes = [_outcome(kernel, run, mutant.changed) for run in subject.runs]
-        if outcomes == answers:
-            survivors.append(mutant)
-        else:
-            is_caught = any(each in ("missing-wait", "lds-in-flight", "hazard") for each in outcomes)
-            yield mutant, Verdict.SIMULATOR if is_caught else Verdict.MISSED
-
-    paths = functools.cache(lambda: [_untaken_paths(kernel, run) for run in subject.runs])
-    for mutant, is_wanted in zip(survivors, _wanted_back(chip, [each.changed for each in survivors]), strict=True):
-        if is_wanted:
-            taken = [[edits.get(n, line) for n, line in enumerate([*mutant.changed, ""])] for edits in paths()]
-            yield mutant, Verdict.MISSED if any(_wanted_back(chip, taken)) else Verdict.OTHER_PATH
-        else:
-            yield mutant, Verdict.FENCE if _is_fence(mutant, subject.descriptor) else Verdict.NEEDLESS
+        is_caught = any(each in ("missing-wait", "lds-in-flight", "hazard") for each in outcomes)
+        yield mutant, None if outcomes == answers else Verdict.SIMULATOR if is_caught else Verdict.MISSED
 
 
-def judge(chip):
-    """Yields each subject's name, each of its mutants, and the verdict."""
-    for subject in (*_common_subjects(), *_matrix_loops(chip)):
-        yield from ((subject.name, *judged) for judged in _judge_subject(chip, subject))
+def judge(chip, subjects):
+    """Yields each subject's name, each of its mutants, and the verdict. LLVM starts slowly, so it gets batches."""
+    kernels = [vy.compile(subject.descriptor, chip, **subject.compiling) for subject in subjects]
+    # Whatever LLVM wanted already would be blamed on every mutant.
+    findings = zip(subjects, check_all(chip, [kernel.text for kernel in kernels]), strict=True)
+    assert {subject.name: found for subject, found in findings if found} == {}
+
+    survivors = []
+    for subject, kernel in zip(subjects, kernels, strict=True):
+        for mutant, verdict in _simulate(kernel, subject):
+            if verdict:
+                yield subject.name, mutant, verdict
+            else:
+                survivors.append((subject, kernel, mutant))
+
+    doubted, taken, paths = [], [], {}
+    wanted = _wanted_back(chip, [mutant.changed for _, _, mutant in survivors])
+    for (subject, kernel, mutant), is_wanted in zip(survivors, wanted, strict=True):
+        if not is_wanted:
+            yield subject.name, mutant, Verdict.FENCE if _is_fence(mutant, subject.descriptor) else Verdict.NEEDLESS
+            continue
+        if kernel not in paths:
+            paths[kernel] = [_untaken_paths(kernel, run) for run in subject.runs]
+        doubted.append((subject, mutant))
+        taken += ([edits.get(n, line) for n, line in enumerate([*mutant.changed, ""])] for edits in paths[kernel])
+
+    on_taken_paths = iter(_wanted_back(chip, taken))
+    for subject, mutant in doubted:
+        is_due = sum(next(on_taken_paths) for _ in subject.runs)
+        yield subject.name, mutant, Verdict.MISSED if is_due else Verdict.OTHER_PATH
 
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_each_deletion_is_caught_or_harmless(chip):
-    verdicts = list(judge(chip))
+    """The CDNA chips share their rules but for the distances, so each takes a third of the kernels."""
+    common = _common_subjects()[CDNA.index(chip) :: len(CDNA)] if chip in CDNA else _common_subjects()
+    verdicts = list(judge(chip, [*common, *_matrix_loops(chip)]))
     assert [f"{name}: {mutant}" for name, mutant, verdict in verdicts if verdict is Verdict.MISSED] == []
     counts = Counter(verdict for _, _, verdict in verdicts)
     assert counts[Verdict.SIMULATOR] > 0.8 * len(verdicts)
@@ -222,7 +238,7 @@ def test_each_deletion_is_caught_or_harmless(chip):
 def main(arguments):
     chips, counts = [each for each in arguments if each in CHIPS] or CHIPS, Counter()
     for chip in chips:
-        for name, mutant, verdict in judge(chip):
+        for name, mutant, verdict in judge(chip, [*_common_subjects(), *_matrix_loops(chip)]):
             counts[chip, verdict, bool(mutant.replacement)] += 1
             if "-v" in arguments and verdict is not Verdict.SIMULATOR:
                 print(f"{chip} {name}: {mutant}: {verdict.value}")

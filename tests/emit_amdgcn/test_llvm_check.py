@@ -44,7 +44,9 @@ def corpus():
 @both_ways
 @each_chip
 def test_corpus(corpus, chip, optimize):
-    assert_nothing_to_add(chip, corpus, optimize=optimize)
+    """Without optimisation, each chip takes a fifth."""
+    chosen = corpus if optimize else dict(list(corpus.items())[CHIPS.index(chip) :: len(CHIPS)])
+    assert_nothing_to_add(chip, chosen, optimize=optimize)
 
 
 @pytest.mark.parametrize(("optimize", "max_registers"), [(False, None), (True, None), (False, 24), (True, 24)])

@@ -20,8 +20,17 @@ HOMES = {
 NATIVE = [(shape, chip) for shape, chips in HOMES.items() for chip in chips]
 EVERY = [*NATIVE, *(("M16N8K16", chip) for chip in CHIPS)]
 
+#: Enough to go twice round a loop that is unrolled by four, and twice round the loop for what is left.
+TRIPS = 10
+
 #: The default run keeps to optimised code.
 both_ways = pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.sweep)])
+
+
+def _unless_first(shape, chip):
+    """The default run has each shape once, and M16N8K16 once for each kind of matrix core."""
+    is_first = chip == HOMES[shape][0] if shape in HOMES else chip in ("gfx942", "gfx1100", "gfx1201")
+    return [] if is_first else [pytest.mark.sweep]
 
 
 def sums_after(kernel, product, *more, grid=1):
@@ -129,11 +138,11 @@ def assert_accumulates(kernel, product, steps):
 
 
 @both_ways
-@pytest.mark.parametrize(("shape", "chip"), EVERY)
+@pytest.mark.parametrize(("shape", "chip"), [pytest.param(*each, marks=_unless_first(*each)) for each in EVERY])
 def test_accumulation_in_a_loop(shape, chip, optimize):
-    product = Product(shape, "F16", 3, 2)
+    product = Product(shape, "F16", TRIPS, 2)
     kernel = vy.compile(accumulating(product, 2), chip, optimize=optimize)
-    for steps in (0, 3):
+    for steps in (0, TRIPS):
         assert_accumulates(kernel, product, steps)
 
 

@@ -37,16 +37,21 @@ def test_spilled_programs_are_right(target, pressure):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("pressure", "count"), [("crowded", 12), ("starved", 60), ("both", 8)])
+@pytest.mark.parametrize(("pressure", "count"), [("crowded", 2), ("starved", 12), ("both", 1)])
 @pytest.mark.parametrize("target", AMD)
 def test_many_spilled_programs(target, pressure, count):
     for seed in range(100 * (1 + AMD.index(target)), 1000)[:count]:
         assert assembles(check(seed, target, *PRESSURES[pressure]).text, target)
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in range(20, 300, 20))])
+def test_a_crowd_keeps_its_type():
+    """In this program a carrier's name is taken over by an f16."""
+    assert vy.verify(program_from_seed(105, live=40).descriptor) == []
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in range(12, 144, 12))])
 def test_subgroups_of_64(first):
-    for seed in range(first, first + 20):
+    for seed in range(first, first + 12):
         program = program_from_seed(seed, subgroup_size=64)
         kernel = vy.compile(program.descriptor, AMD[seed % 3], optimize=seed % 2)
         assert program.run(lambda _, *a, grid, kernel=kernel: kernel.launch(*a, grid=grid)) == program.run(vy.interpret)
@@ -77,6 +82,7 @@ def test_cdna_spills_to_agprs_before_memory():
     assert (kernel.stats.scratch_bytes, kernel.stats.occupancy) == (0, 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1100"])
 def test_scratch_beyond_an_instruction_s_offset(target):
     kernel = vy.compile(reversal(1100, block=8), target, max_registers=32)

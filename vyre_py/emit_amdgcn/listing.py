@@ -1,6 +1,6 @@
 """Final instructions, as the passes after allocation see them.
 
-A set of registers is a mask: a bit for each SGPR, VGPR and AGPR, and three that stand for accesses in flight.
+A set of registers is a mask: a bit for each SGPR, VGPR and AGPR, and four that stand for accesses in flight.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import TypeVar
 FIRST_BITS = {"s": 0, "v": 128, "a": 384}
 VCC_BITS = 3 << 106
 SCALARS, VECTORS = (1 << 128) - 1, (1 << 640) - (1 << 128)
-GLOBAL_LOADS, GLOBAL_STORES, LDS_ACCESSES = (1 << bit for bit in range(640, 643))
+GLOBAL_LOADS, GLOBAL_STORES, LDS_ACCESSES, SCALAR_LOADS = (1 << bit for bit in range(640, 644))
 
 # Kinds of instruction. One may be of several.
 ANY, SALU, VALU, SMEM, VMEM, LDS, TRANSCENDENTAL, DPP, READ_LANE, DIV_FMAS, MATRIX, SET_MODE = (

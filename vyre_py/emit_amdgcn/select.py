@@ -22,6 +22,7 @@ from ..lower.regalloc.machine import drop_unread
 from . import inputs, select_conditions, select_floats, select_integers, select_lanes, select_memory
 from .alu import Source, compare, scalar_fields
 from .code import AGPR, LANE_GRAPH, SGPR, VGPR, WAVE_GRAPH, Code, CodeBlock, Words
+from .listing import SCALAR_LOADS
 from .select_conditions import as_word, in_scc, negated_mask, on_masks, without_negation
 
 _SELECTORS = {
@@ -174,6 +175,8 @@ class _Walk:
         self._bind(op.results, args)
 
     def _enter_loop(self, op: Op, label: str, waiting: Sequence[VReg] = ()) -> tuple[int, list[tuple[VReg, ...]]]:
+        # A wait for these inside would be for a count of zero, which on every trip drains the LDS accesses too.
+        self.code.emit("").awaits = SCALAR_LOADS
         params, before = self._params(op.blocks[0].params), self._last
         initial: list[VReg] = []
         for arg, result, regs in zip(op.args, op.results, params, strict=True):

@@ -9,7 +9,18 @@ from __future__ import annotations
 from itertools import zip_longest
 from typing import NamedTuple
 
-from .listing import GLOBAL_LOADS, GLOBAL_STORES, LDS, LDS_ACCESSES, SCALARS, SMEM, VMEM, Line, Section, flow_forward
+from .listing import (
+    GLOBAL_LOADS,
+    GLOBAL_STORES,
+    LDS,
+    LDS_ACCESSES,
+    SCALAR_LOADS,
+    SMEM,
+    VMEM,
+    Line,
+    Section,
+    flow_forward,
+)
 
 
 class _Counter(NamedTuple):
@@ -92,7 +103,7 @@ def _issue(line: Line, queues: _Queues, counters: _Counters) -> int:
     if line.kind & VMEM:
         counter, token = (counters.loads, GLOBAL_LOADS) if line.writes else (counters.stores, GLOBAL_STORES)
     else:
-        counter, token = (counters.lds, LDS_ACCESSES) if line.kind & LDS else (counters.scalar_loads, 0)
+        counter, token = (counters.lds, LDS_ACCESSES) if line.kind & LDS else (counters.scalar_loads, SCALAR_LOADS)
     queue = queues[counter] = [line.writes | token, *queues.get(counter, ())]
     if len(queue) > counter.most + 1:
         queue[-2:] = [queue[-2] | queue[-1]]
@@ -107,7 +118,7 @@ def _wait_for(line: Line, queues: _Queues, counters: _Counters) -> list[Line]:
         touched = line.reads if is_in_turn else line.reads | line.writes
         count = next((age for age, written in enumerate(queue) if written & touched), None)
         if count is not None:
-            count *= not any(written & SCALARS for written in queue)  # scalar loads finish in any order
+            count *= not any(written & SCALAR_LOADS for written in queue)  # scalar loads finish in any order
             queues[counter] = queue[:count]
             counts[counter.wait] = count
     for (first, second), joint in _JOINT_WAITS.items():
