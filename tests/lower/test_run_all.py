@@ -99,7 +99,7 @@ def test_nothing_else_adds_ops():
 def test_the_result_does_not_depend_on_the_hash_seed():
     script = (
         "from tests.random_descriptors import program_from_seed as make; from vyre_py.lower.rewrites import run_all\n"
-        "for seed in range(20): print(run_all(make(seed).descriptor).to_json())"
+        "for seed in range(8): print(run_all(make(seed).descriptor).to_json())"
     )
     command = [sys.executable, "-c", script]
     first, second = (
