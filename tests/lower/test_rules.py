@@ -107,7 +107,7 @@ class Instance:
         value = self.inputs[len(self.values) % len(self.inputs)]
         if type_ is vy.boolean:
             return value > self.inputs[-1]
-        return self.generator.choice(SHAPES)(value) if type_ in SIGNED else value
+        return self.generator.choice(SHAPES)(type_(value)) if type_ in SIGNED else value
 
 
 def result_type(pattern, numbers, prefers_bools):

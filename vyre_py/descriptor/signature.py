@@ -13,6 +13,9 @@ from .resolved import ResolvedKernel
 #: The tag of the trap that a `GridSync` barrier raises when the grid has more than one workgroup.
 GRID_SYNC_TAG = "GridSync needs a grid of one workgroup"
 
+#: The commonest kinds, none of which bears on the signature.
+_PLAIN = frozenset(("Literal", "Copy", "LoadGlobal", "StoreGlobal", "LoopCarrier", "LoopCarrierEnd", "Select"))
+
 
 @dataclass(frozen=True, slots=True)
 class Signature:
@@ -36,10 +39,10 @@ def signature_of(kernel: ResolvedKernel) -> Signature:
     buffers = [binding for binding in parameters if binding.memory_class is not MemoryClass.Scalar]
     has_shared = len(parameters) < len(bindings)
 
-    kinds = dict.fromkeys(node.kind for node in kernel.nodes())
+    kinds = [node.kind for node in kernel.nodes() if node.kind.variant_name not in _PLAIN]
     has_atomics = any(isinstance(kind, KernelOpKind.Atomic) for kind in kinds)
     tags = [kind.tag for kind in kinds if isinstance(kind, KernelOpKind.Trap)]
-    if KernelOpKind.Barrier(MemoryOrdering.GridSync) in kinds:
+    if any(isinstance(kind, KernelOpKind.Barrier) and kind.ordering is MemoryOrdering.GridSync for kind in kinds):
         tags.append(GRID_SYNC_TAG)
 
     outputs = [] if has_shared or has_atomics else [binding for binding in buffers if binding.is_writable]

@@ -68,11 +68,7 @@ class Code:
         self.seeds: dict[Op, dict[Value, tuple[Value, VReg]]] = {}
         self.isa_version = function.options.target.isa_version
         self.label_numbers = itertools.count()
-        self.use_counts: Counter[Value] = Counter()
-        for op in function.body.walk():
-            self.use_counts.update(op.args)
-            for block in op.blocks:
-                self.use_counts.update(block.yields)
+        self.use_counts = Counter(function.body.uses())
 
     def needs_version(self, major: int, minor: int) -> None:
         self.isa_version = max(self.isa_version, (major, minor))
@@ -106,9 +102,10 @@ class Code:
         uses: list[Operand] = []
         first = len(defs)
         fields = [self._field(source, uses, first) for source in sources]
-        if defs:
-            names = ", ".join(f"{{{position}}}" for position in range(first))
-            fields.insert(0, _braced(names) if first > 1 or isinstance(defs[0], Tuple) else names)
+        if first == 1 and type(defs[0]) is VReg:
+            fields.insert(0, "{0}")
+        elif defs:
+            fields.insert(0, _braced(", ".join(f"{{{position}}}" for position in range(first))))
         prefix = ""
         if guard is not TRUE or not guard_is:
             condition, is_negated = without_negation(guard)
@@ -125,16 +122,16 @@ class Code:
         if isinstance(source, Value):
             if source.bits is not None and source.type is not BOOL:
                 return immediate(source.type, source.bits)
-            source = self.register(source)
-        if isinstance(source, VReg | Tuple):
-            uses.append(source)
-            name = f"{{{first + len(uses) - 1}}}"
-            return _braced(name) if isinstance(source, Tuple) else name
-        if isinstance(source, Memory):
+            source = self.places.get(source) or self.register(source)
+        elif isinstance(source, str):
+            return source
+        elif isinstance(source, Memory):
             return f"[{self._field(source.base, uses, first)}{f'+{source.offset}' if source.offset else ''}]"
-        if isinstance(source, list):
-            return _braced(", ".join(self._field(item, uses, first) for item in source))
-        return source
+        elif isinstance(source, list):
+            return _braced(", ".join([self._field(item, uses, first) for item in source]))
+        name = f"{{{first + len(uses)}}}"
+        uses.append(source)
+        return _braced(name) if type(source) is Tuple else name
 
 
 def _braced(fields: str) -> str:

@@ -33,12 +33,12 @@ def _commented(text: str, comment: str) -> str:
 def _statement(opcode: str, operands: str, guard: str = "", comment: str = "") -> Line:
     if not opcode:
         return Line("", f"{'':{_GUARD_WIDTH}}// {comment}".rstrip())
-    text = f"{guard:>{_GUARD_WIDTH - 1}} {opcode:<{_OPCODE_WIDTH - 1}} {operands}".rstrip()
-    return Line("" if opcode.startswith(".") else opcode, _commented(text + ";", comment))
+    text = f"{guard.rjust(_GUARD_WIDTH - 1)} {opcode.ljust(_OPCODE_WIDTH - 1)} {operands}".rstrip() + ";"
+    return Line("" if opcode[0] == "." else opcode, _commented(text, comment) if comment else text)
 
 
 def _instruction(instruction: Ptx, names: Sequence[str]) -> Line:
-    guard = instruction.guard.format(*names)
+    guard = instruction.guard and instruction.guard.format(*names)
     return _statement(instruction.opcode, instruction.operands.format(*names), guard, instruction.comment)
 
 

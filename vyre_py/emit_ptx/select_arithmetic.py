@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 from ..descriptor.literals import float_bits
 from ..lower import opcodes as k
@@ -87,10 +88,14 @@ _AXIS_REGISTERS = {k.LOCAL_ID: "%tid", k.WORKGROUP_ID: "%ctaid", k.WORKGROUP_COU
 
 
 def _spell(code: Code, template: str, op: Op) -> str:
-    source, result = op.args[0].type, op.results[0].type
-    flush = ".ftz" if code.function.flushes and F32 in (source, result) else ""
+    return _filled(template, op.args[0].type, op.results[0].type, code.function.flushes, op.attr)
+
+
+@cache
+def _filled(template: str, source: Type, result: Type, flushes: bool, attr: object) -> str:
+    flush = ".ftz" if flushes and F32 in (source, result) else ""
     untyped = "pred" if source is BOOL else f"b{source.bits}"
-    return template.format(n=source.bits, m=result.bits, b=untyped, f=f"{flush}.f{source.bits}", z=flush, a=op.attr)
+    return template.format(n=source.bits, m=result.bits, b=untyped, f=f"{flush}.f{source.bits}", z=flush, a=attr)
 
 
 def _give(code: Code, op: Op, template: str, *sources: Source) -> None:

@@ -6,7 +6,7 @@ floats as their bits. Control flow nests, and takes and yields values, so there 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -130,14 +130,26 @@ class Block:
     #: Whether every lane that enters ends its invocation inside.
     always_exits: bool = False
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> list[Op]:
         """Every op at any depth, in program order."""
-        pending = self.ops[::-1]
-        while pending:
-            op = pending.pop()
-            yield op
-            for block in reversed(op.blocks):
-                pending.extend(reversed(block.ops))
+        found: list[Op] = []
+        self._gather(found)
+        return found
+
+    def _gather(self, found: list[Op]) -> None:
+        for op in self.ops:
+            found.append(op)
+            for block in op.blocks:
+                block._gather(found)
+
+    def uses(self) -> list[Value]:
+        """Each value that is read or yielded inside, as often as it is."""
+        found = list(self.yields)
+        for op in self.walk():
+            found += op.args
+            for block in op.blocks:
+                found += block.yields
+        return found
 
 
 class Space(Enum):

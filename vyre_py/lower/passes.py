@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..descriptor import KernelDescriptor
@@ -67,7 +69,7 @@ PASSES = (
 observers: list[Callable[[str, object], None]] = []
 
 #: The Python frames that one level of nesting may cost a pass.
-_FRAMES_PER_LEVEL = 12
+_FRAMES_PER_LEVEL = 16
 
 
 def make_options(
@@ -122,7 +124,20 @@ def lowering_stages(descriptor: KernelDescriptor, options: Options, passes: Sequ
 
 
 def last_result(stages: Iterator[Stage]) -> Any:
-    return deque(stages, maxlen=1)[0].result
+    with collector_paused():
+        return deque(stages, maxlen=1)[0].result
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Nearly all that compiling makes stays alive, so searching it for garbage only makes large kernels slower."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _make_stack_room(depth: int) -> None:

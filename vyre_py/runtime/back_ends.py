@@ -10,7 +10,7 @@ from typing import Protocol, cast
 from ..descriptor import KernelDescriptor
 from ..lower.emitted import Emitted
 from ..lower.ir import Options
-from ..lower.passes import Stage
+from ..lower.passes import Stage, collector_paused
 from ..targets import Isa
 
 
@@ -34,7 +34,10 @@ def compile_descriptor(descriptor: KernelDescriptor, options: Options) -> Emitte
 def timed_stages(descriptor: KernelDescriptor, options: Options) -> Iterator[tuple[Stage, float]]:
     """Each stage with the seconds that it took. The first includes verifying."""
     stages = back_end(options.target.isa).stages(descriptor, options)
-    start = time.perf_counter()
-    for stage in stages:
-        yield stage, time.perf_counter() - start
-        start = time.perf_counter()
+    while True:
+        with collector_paused():
+            start, stage = time.perf_counter(), next(stages, None)
+            seconds = time.perf_counter() - start
+        if stage is None:
+            return
+        yield stage, seconds

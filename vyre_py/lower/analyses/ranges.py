@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ...targets import MAX_GRID
 from .. import opcodes as k
-from ..ir import Function, Opcode, Range, Type
+from ..ir import Function, Op, Opcode, Range, Type
 
 Transfer = Callable[..., Range | None]
 
 _EITHER, _FALSE, _TRUE = Range(0, 1), Range(0, 0, 1), Range(1, 1)
+# The same few ranges come up again and again, and looking one up is several times quicker than working it out.
+_remembered = lru_cache(maxsize=4096)
 
 
+@_remembered
 def make_range(type_: Type, low: int, high: int, zeros: int = 0) -> Range:
     """Lets the bounds and the bits sharpen each other. Bounds that left the type are forgotten, as it wrapped."""
     mask = type_.mask
@@ -29,6 +33,7 @@ def union(type_: Type, a: Range, b: Range) -> Range:
     return make_range(type_, min(a.low, b.low), max(a.high, b.high), a.zeros & b.zeros)
 
 
+@_remembered
 def intersection(type_: Type, a: Range, b: Range) -> Range:
     low, high = max(a.low, b.low), min(a.high, b.high)
     # If nothing is left, this code cannot run, and nothing need be learnt.
@@ -114,7 +119,19 @@ BOUNDS: dict[Opcode, Callable[..., tuple[int, int]]] = {
 }
 
 
+@_remembered
+def _transfer(code: Opcode, type_: Type, *operands: Range) -> Range | None:
+    return TRANSFERS[code](type_, *operands)
+
+
 def result_range(function: Function, code: Opcode, attr: Any, type_: Type, operands: Sequence[Range]) -> Range | None:
-    if transfer := TRANSFERS.get(code):
-        return transfer(type_, *operands)
+    if code in TRANSFERS:
+        return _transfer(code, type_, *operands)
     return make_range(type_, *BOUNDS[code](function, attr)) if code in BOUNDS else None
+
+
+def forget_conditions(function: Function, op: Op) -> None:
+    """For an op that is moving to where the conditions that it stood under may not hold."""
+    for result in op.results:
+        known = result_range(function, op.code, op.attr, result.type, [arg.range for arg in op.args])
+        result.range = known or result.type.everything

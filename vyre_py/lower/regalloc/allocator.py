@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic
+from typing import Any, Generic
 
 from ...errors import EmitError
 from .assignment import Exhausted, RegisterFile
-from .liveness import COPIED_IN, COPIED_OUT, SLOT, WRITTEN, analyze
+from .liveness import COPIED_IN, COPIED_OUT, SLOT, WRITTEN, Liveness, analyze
 from .machine import Allocation, Block, I, Move, Operand, Placed, RegisterClass, Tuple, VReg
 from .moves import sequence
 from .spilling import Transfer, spill
@@ -31,12 +31,17 @@ def allocate(blocks: Sequence[Block[I]], limits: Mapping[RegisterClass, Limit[I]
     """Tuples and copies can need more registers than there are live values, so each failure spills a little more."""
     limits = limits or {}
     rooms: dict[RegisterClass, int] = {}
+    unspilled = analyze(blocks)
     while True:
-        spilled = blocks
+        spilled, liveness = blocks, unspilled
         for regclass, room in rooms.items():
-            spilled = spill(spilled, regclass, room, limits[regclass].slots, limits[regclass].transfer)
+            spilled = spill(spilled, liveness, regclass, room, limits[regclass].slots, limits[regclass].transfer)
+            liveness = analyze(spilled)
         try:
-            return _Allocator(spilled, {regclass: limit.registers for regclass, limit in limits.items()}).run()
+            for regclass, limit in limits.items():
+                if liveness.exceeds(regclass, limit.registers):  # far quicker than finding out by trying
+                    raise Exhausted(regclass)
+            return _Allocator(spilled, liveness, {each: limit.registers for each, limit in limits.items()}).run()
         except Exhausted as failure:
             regclass, registers = failure.regclass, limits[failure.regclass].registers
         if rooms.get(regclass) == 0:
@@ -47,15 +52,15 @@ def allocate(blocks: Sequence[Block[I]], limits: Mapping[RegisterClass, Limit[I]
 
 
 class _Allocator(Generic[I]):
-    def __init__(self, blocks: Sequence[Block[I]], limits: dict[RegisterClass, int]) -> None:
+    def __init__(self, blocks: Sequence[Block[I]], liveness: Liveness, limits: dict[RegisterClass, int]) -> None:
         self.blocks, self.limits = blocks, limits
-        liveness = analyze(blocks)
-        self.starts = liveness.starts
-        self.webs: list[Web] = []
+        self.starts, self.demanding = liveness.starts, liveness.demanding
         self.home: dict[VReg, Web] = {}
         for reg, intervals in liveness.intervals.items():
-            self.home[reg] = self._new_web(reg.regclass)
-            self.home[reg].columns[0].extend((start, end, reg) for start, end in intervals)
+            web = self.home[reg] = Web(reg.regclass)
+            for start, end in intervals:
+                web.columns[0].append((start, end, reg))
+        self.webs = list(self.home.values())
         #: (destination, source) pairs, by the point at which they are written.
         self.copies: dict[int, list[tuple[Place, Place]]] = defaultdict(list)
         #: By slot and operand: the same `Tuple` may be used by many instructions.
@@ -66,10 +71,9 @@ class _Allocator(Generic[I]):
     def run(self) -> Allocation[I]:
         for index in range(len(self.blocks)):
             self._isolate_edges(index)
-            for point, instruction in self._slots(index):
-                if instruction:
-                    self._isolate_operands(instruction, point)
-        depths = self._loop_depths()
+        for point, instruction in self.demanding.items():
+            self._isolate_operands(instruction, point)
+        depths = self._loop_depths() if self.copies else []
         for point in sorted(self.copies, key=lambda point: (-depths[point // SLOT], point)):
             for destination, source in self.copies[point]:
                 try_merge(destination, source)
@@ -80,7 +84,8 @@ class _Allocator(Generic[I]):
         for regclass, webs in roots.items():
             self.files[regclass] = RegisterFile(regclass, self.limits.get(regclass))
             self.files[regclass].assign(webs)
-        code = [self._write(index) for index in range(len(self.blocks))]
+        numbers = {reg: web.register() if web.parent else web.base for reg, web in self.home.items()}
+        code = [self._write(index, numbers) for index in range(len(self.blocks))]
         arrivals = [[web.register() for web in webs] for webs in self.arrivals]
         return Allocation(self.blocks, code, arrivals, {regclass: file.count for regclass, file in self.files.items()})
 
@@ -138,14 +143,17 @@ class _Allocator(Generic[I]):
                     changes[self.starts[index + 1] // SLOT] -= 1
         return list(itertools.accumulate(changes))
 
-    def _write(self, index: int) -> list[Placed[I] | Move]:
+    def _write(self, index: int, numbers: dict[Any, int]) -> list[Placed[I] | Move]:
         code: list[Placed[I] | Move] = []
+        number = numbers.__getitem__
         for point, instruction in self._slots(index):
             if point + COPIED_IN in self.copies:
                 code += self._moves(point + COPIED_IN)
-            if instruction:
+            if instruction and point in self.demanding:
                 defs = self._registers(instruction.defs, point, is_def=True)
                 code.append(Placed(instruction, defs, self._registers(instruction.uses, point, is_def=False)))
+            elif instruction:
+                code.append(Placed(instruction, [*map(number, instruction.defs)], [*map(number, instruction.uses)]))
             if point + COPIED_OUT in self.copies:
                 code += self._moves(point + COPIED_OUT)
         return code

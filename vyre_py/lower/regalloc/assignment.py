@@ -29,9 +29,11 @@ class RegisterFile:
 
     def assign(self, webs: Iterable[Web]) -> None:
         def urgency(web: Web) -> tuple[bool, int]:
-            return web.fixed is None, _first_span(web)[0]
+            return web.fixed is None, web.columns[0][0][0] if web.size == 1 else _first_span(web)[0]
 
         for web in sorted(webs, key=urgency):
+            if self._take_lowest(web):
+                continue
             bases = self._candidates(web) if web.fixed is None else (web.fixed,)
             base = next((base for base in bases if web.allows(base, self.limit) and self._fits(web, base)), None)
             if base is None:
@@ -46,12 +48,33 @@ class RegisterFile:
         self.count = max(self.count, register + 1)
         return register
 
+    def _sweep_to(self, point: int) -> None:
+        toggles = self._toggles
+        while toggles and toggles[0][0] <= point:
+            self._busy ^= heapq.heappop(toggles)[1]
+
+    def _take_lowest(self, web: Web) -> bool:
+        """The short way for the usual web: one span, no demands, and nothing ahead in the lowest free register."""
+        if web.size > 1 or web.align > 1 or web.fixed is not None or web.wish is not None or len(web.columns[0]) > 1:
+            return False
+        (span,) = web.columns[0]
+        self._sweep_to(span[0])
+        bit = ~self._busy & self._busy + 1
+        register = bit.bit_length() - 1
+        taken = self._taken[register]
+        if register == self.limit or (taken and taken[-1][1] > span[0]):
+            return False
+        web.base, self.count = register, max(self.count, register + 1)
+        taken.append(span)
+        self._busy |= bit
+        heapq.heappush(self._toggles, (span[1], bit))
+        return True
+
     def _candidates(self, web: Web) -> Iterator[int]:
         if web.wish is not None:
             yield web.wish
         start, offset = _first_span(web)
-        while self._toggles and self._toggles[0][0] <= start:
-            self._busy ^= heapq.heappop(self._toggles)[1]
+        self._sweep_to(start)
         tried = self._busy
         while (register := (~tried & tried + 1).bit_length() - 1) < (self.limit or register + 1):
             tried |= 1 << register

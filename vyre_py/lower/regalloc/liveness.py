@@ -6,13 +6,14 @@ at its head, which defines the parameters, and one at its foot, for the branch a
 
 from __future__ import annotations
 
+import operator
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .machine import Block, RegisterClass, Tuple, VReg, regs_of
+from .machine import Block, RegisterClass, Tuple, VReg
 
 #: The points of a slot. What is written at one point may take a register whose last reader ends there.
 BEFORE, COPIED_IN, WRITTEN, COPIED_OUT, SLOT = range(5)
@@ -27,6 +28,16 @@ class Liveness:
     starts: list[int]
     #: In order of definition; each list is ascending.
     intervals: dict[VReg, list[Interval]]
+    #: The instructions with a `Tuple` among their operands, by the point at which their slot starts.
+    demanding: dict[int, Any]
+
+    def exceeds(self, regclass: RegisterClass, registers: int) -> bool:
+        """Whether more values than that are ever live at once."""
+        spans = [span for reg, spans in self.intervals.items() if reg.regclass is regclass for span in spans]
+        if len(spans) <= registers:
+            return False
+        starts, ends = map(sorted, zip(*spans, strict=True))
+        return any(map(operator.lt, starts[registers:], ends))
 
 
 def analyze(blocks: Sequence[Block[Any]]) -> Liveness:
@@ -34,7 +45,8 @@ def analyze(blocks: Sequence[Block[Any]]) -> Liveness:
     for block in blocks:
         starts.append(starts[-1] + SLOT * (len(block.body) + 2))
     born: dict[VReg, int] = {}
-    last_reads = [_scan(block, start, born) for block, start in zip(blocks, starts, strict=False)]
+    demanding: dict[int, Any] = {}
+    last_reads = [_scan(block, start, born, demanding) for block, start in zip(blocks, starts, strict=False)]
 
     # Only a register that is read outside its own block needs a bit in the dataflow.
     travellers: dict[RegisterClass, dict[VReg, int]] = defaultdict(dict)
@@ -50,11 +62,12 @@ def analyze(blocks: Sequence[Block[Any]]) -> Liveness:
             if reg not in travellers[reg.regclass]:
                 intervals[reg] = [(born[reg], end)]
     for regclass, bits in travellers.items():
-        intervals.update(_across_blocks(blocks, starts, regclass, bits, born, last_reads))
-    return Liveness(starts, intervals)
+        if bits:
+            intervals.update(_across_blocks(blocks, starts, regclass, bits, born, last_reads))
+    return Liveness(starts, intervals, demanding)
 
 
-def _scan(block: Block[Any], start: int, born: dict[VReg, int]) -> dict[VReg, int]:
+def _scan(block: Block[Any], start: int, born: dict[VReg, int], demanding: dict[int, Any]) -> dict[VReg, int]:
     """Notes where the block's registers are born, and returns where its last read of each register ends."""
     reads: dict[VReg, int] = {}
     born.update(dict.fromkeys(block.params, start + COPIED_OUT))
@@ -64,14 +77,18 @@ def _scan(block: Block[Any], start: int, born: dict[VReg, int]) -> dict[VReg, in
         if instruction is None:
             continue
         for operand in instruction.uses:
-            if isinstance(operand, Tuple):
+            if type(operand) is Tuple:
+                demanding[point] = instruction
                 for reg in operand.regs:
                     reads[reg] = max(reads.get(reg, 0), point + COPIED_IN)
             else:
                 reads[operand] = point + WRITTEN
         for operand in instruction.defs:
-            for reg in regs_of(operand):
-                born[reg] = point + (WRITTEN if reg is operand else COPIED_OUT)
+            if type(operand) is Tuple:
+                demanding[point] = instruction
+                born.update(dict.fromkeys(operand.regs, point + COPIED_OUT))
+            else:
+                born[operand] = point + WRITTEN
     for edge in block.edges:
         for reg in edge.args:
             if edge.carries(reg.regclass):

@@ -78,16 +78,24 @@ class Block(Generic[I]):
 
 def drop_unread(blocks: Sequence[Block[I]]) -> None:
     """One backward pass is enough, since every def stands before its uses."""
-    read: set[VReg] = set()
+    read: set[Operand] = set()
     for block in reversed(blocks):
-        read.update(arg for edge in block.edges for arg in edge.args)
-        read.update(reg for use in (block.branch.uses if block.branch else ()) for reg in regs_of(use))
+        for edge in block.edges:
+            read.update(edge.args)
+        read.update(_flattened(block.branch.uses if block.branch else ()))
         kept = []
         for instruction in reversed(block.body):
-            if not instruction.is_pure or any(reg in read for each in instruction.defs for reg in regs_of(each)):
-                read.update(reg for use in instruction.uses for reg in regs_of(use))
+            if not instruction.is_pure or not read.isdisjoint(_flattened(instruction.defs)):
+                read.update(_flattened(instruction.uses))
                 kept.append(instruction)
         block.body = kept[::-1]
+
+
+def _flattened(operands: Sequence[Operand]) -> Sequence[Operand]:
+    for operand in operands:
+        if type(operand) is Tuple:
+            return [reg for each in operands for reg in regs_of(each)]
+    return operands
 
 
 class Placed(NamedTuple, Generic[I]):

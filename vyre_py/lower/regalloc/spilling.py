@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Generic
 
-from .liveness import SLOT, analyze
+from .liveness import SLOT, Liveness
 from .machine import Block, Edge, I, Operand, RegisterClass, Tuple, VReg, regs_of
 
 #: Makes the instruction that copies its second argument to its first, which is of another class.
@@ -20,9 +20,14 @@ Transfer = Callable[[VReg, VReg], I]
 
 
 def spill(
-    blocks: Sequence[Block[I]], regclass: RegisterClass, room: int, slots: RegisterClass, transfer: Transfer[I]
+    blocks: Sequence[Block[I]],
+    liveness: Liveness,
+    regclass: RegisterClass,
+    room: int,
+    slots: RegisterClass,
+    transfer: Transfer[I],
 ) -> list[Block[I]]:
-    plan = _Plan(blocks, regclass, room)
+    plan = _Plan(blocks, liveness, regclass, room)
     rewriter = _Rewriter(blocks, plan, {reg: VReg(slots) for reg in plan.spilled}, slots, transfer)
     return [rewriter.block(index) for index in range(len(blocks))]
 
@@ -30,9 +35,8 @@ def spill(
 class _Plan:
     """Runs each block with `room` registers, and always evicts the value whose next use is furthest away."""
 
-    def __init__(self, blocks: Sequence[Block[Any]], regclass: RegisterClass, room: int) -> None:
+    def __init__(self, blocks: Sequence[Block[Any]], liveness: Liveness, regclass: RegisterClass, room: int) -> None:
         self.regclass, self.room = regclass, room
-        liveness = analyze(blocks)
         self.starts = starts = liveness.starts
         # Dicts stand in for sets throughout, so that the result never depends on addresses.
         self.spilled: dict[VReg, None] = {}

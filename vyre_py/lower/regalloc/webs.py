@@ -46,7 +46,7 @@ class Web:
 
     def __init__(self, regclass: RegisterClass, width: int = 1, align: int = 1, fixed: int | None = None) -> None:
         self.regclass = regclass
-        self.columns = {offset: Column() for offset in range(width)}
+        self.columns = {0: Column()} if width == 1 else {offset: Column() for offset in range(width)}
         #: Column 0's register must equal `fixed`, and equal `phase` modulo `align`.
         self.align, self.phase, self.fixed = align, 0, fixed
         self.parent: Web | None = None

@@ -27,6 +27,8 @@ def _fold(b: Builder, address: Value, access: Access, reach: int) -> tuple[Value
     if not address.op or address.op.code is not k.ADDRESS:
         return address, access
     (index,), (buffer, step) = address.op.args, address.op.attr
+    if index.bits == 0 or (index.bits is None and not index.op):
+        return address, access
     if index.type is I64 or buffer.space is Space.SHARED:
         base, constant = _split(b, index, reach)  # the address wraps just as the index does
     else:

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from .. import opcodes as k
 from ..ir import Block, Function, Op, Value
 
+#: How many of a construct's operands, block parameters and yields steer it rather than carry a value.
+_STEERING = {k.IF: (1, 0, 0), k.FOR: (2, 1, 0), k.LOOP: (0, 0, 1)}
+
 
 def prune(function: Function) -> Function:
     needs: dict[Op | Value, Sequence[Op | Value]] = {}
@@ -21,11 +24,6 @@ def prune(function: Function) -> Function:
     return function
 
 
-def _control(op: Op) -> tuple[int, int, int]:
-    """How many of a construct's operands, block parameters and yields steer it rather than carry a value."""
-    return {k.IF: (1, 0, 0), k.FOR: (2, 1, 0), k.LOOP: (0, 0, 1)}[op.code]
-
-
 def _link(
     block: Block, parent: tuple[Op, ...], needs: dict[Op | Value, Sequence[Op | Value]], roots: list[Op | Value]
 ) -> None:
@@ -37,7 +35,7 @@ def _link(
             if op.code.motion is k.EFFECT:
                 roots.append(op)
             continue
-        args, params, yields = _control(op)
+        args, params, yields = _STEERING[op.code]
         needs[op] = (*parent, *op.args[:args], *op.blocks[0].yields[:yields])
         for position, result in enumerate(op.results):
             sources: list[Op | Value] = [op, *(child.yields[yields + position] for child in op.blocks)]
@@ -56,7 +54,7 @@ def _sweep(block: Block, live: set[Op | Value]) -> None:
     for op in block.ops:
         if op.blocks:
             kept = [position for position, result in enumerate(op.results) if result in live]
-            args, params, yields = _control(op)
+            args, params, yields = _STEERING[op.code]
             op.results = _keep(op.results, 0, kept)
             for child in op.blocks:
                 child.yields = _keep(child.yields, yields, kept)

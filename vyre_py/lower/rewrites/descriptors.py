@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -64,9 +63,9 @@ def verify_then_optimize(desc: KernelDescriptor) -> tuple[KernelDescriptor, Opti
 
 def _round(chosen: Sequence[passes.Pass], desc: KernelDescriptor) -> KernelDescriptor:
     try:
-        kernel = resolve(desc)
-        function = deque(passes.run_passes(desc, portable.options_for(desc), chosen), maxlen=1)[0][1]
-        return lift(function, kernel)
+        with passes.collector_paused():
+            kernel = resolve(desc)
+            return lift(passes.last_result(passes.lowering_stages(desc, portable.options_for(desc), chosen)), kernel)
     except Inexpressible:
         return desc
     except EmitError as refusal:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-
 from .. import opcodes as k
 from ..analyses.effects import EffectMap, Effects
 from ..builder import Builder
@@ -51,7 +48,8 @@ class _Fuser:
         """The ops between the two that go before the fused loop, that loop, and those that go after it."""
         if list(first.args[:2]) != list(second.args[:2]) or len(done) - at > _MAX_GAP:
             return None
-        if next(itertools.islice(_walk(first, second), _MAX_FUSED_OPS, None), None) or self._depends(first, second):
+        one, two = first.blocks[0], second.blocks[0]
+        if _room_after(two, _room_after(one, _MAX_FUSED_OPS)) < 0 or self._depends(first, second):
             return None
         before, after, late = list[Op](), list[Op](), set(first.results)
         for op in done[at + 1 :]:
@@ -63,9 +61,8 @@ class _Fuser:
             else:
                 after.append(op)
                 late.update(op.results)
-        if not late.isdisjoint(_uses(second)):
+        if not late.isdisjoint([*second.args, *two.uses()]):
             return None
-        one, two = first.blocks[0], second.blocks[0]
         same_index = Op(k.ADD, [one.params[0], self._zero], None, two.params[:1])
         body = Block((*one.params, *two.params[1:]), [*one.ops, same_index, *two.ops], (*one.yields, *two.yields))
         return (
@@ -102,12 +99,12 @@ def _own_element(op: Op, index: Value) -> object:
     return (address.attr, access.offset, terms[terms[0] is index]) if index in terms else None
 
 
-def _walk(*loops: Op) -> Iterator[Op]:
-    return itertools.chain.from_iterable(loop.blocks[0].walk() for loop in loops)
-
-
-def _uses(loop: Op) -> Iterator[Value]:
-    for op in (loop, *_walk(loop)):
-        yield from op.args
-        for block in op.blocks:
-            yield from block.yields
+def _room_after(block: Block, room: int) -> int:
+    """Counts the block's ops off, and stops as soon as there is no room left."""
+    for op in block.ops:
+        room -= 1
+        for child in op.blocks:
+            room = _room_after(child, room)
+        if room < 0:
+            break
+    return room

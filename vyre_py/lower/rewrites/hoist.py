@@ -1,15 +1,27 @@
 """Moves out of each loop what it cannot change.
 
 Cheap arithmetic goes from anywhere in it. Dear arithmetic and loads go only if every lane that comes to the loop would
-have done them.
+have done them. Whatever leaves takes a register for the whole loop, so only so much does.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from .. import opcodes as k
 from ..analyses.effects import EffectMap
-from ..analyses.ranges import result_range
+from ..analyses.ranges import forget_conditions
 from ..ir import Block, Function, Op, Value
+
+#: Hoisting stops once the loops around it read this many values from before them.
+_MAX_FIXED_VALUES = 40
+
+
+class _Loop(NamedTuple):
+    op: Op
+    preheader: list[Op]
+    #: The values of the level just outside it that it reads.
+    fixed: set[Value]
 
 
 def hoist(function: Function) -> Function:
@@ -23,8 +35,8 @@ class _Hoister:
     def __init__(self, function: Function) -> None:
         self.function, self.effects = function, EffectMap(function)
         self.levels: dict[Value, int] = {}
-        #: The loops that we are in, each with the ops before it.
-        self.loops: list[tuple[Op, list[Op]]] = []
+        self.loops: list[_Loop] = []
+        self.fixed_values = 0
 
     def visit(self, block: Block, certain: int) -> None:
         """Every lane that gets as far as the loop at depth `certain` comes here too."""
@@ -35,18 +47,19 @@ class _Hoister:
                 for child in op.blocks:
                     self.visit(child, depth)
             elif op.blocks:
-                self.loops.append((op, kept))
+                self.loops.append(_Loop(op, kept, set()))
                 always_runs = op.code is k.LOOP or op.args[0].range.high < op.args[1].range.low
                 self.visit(op.blocks[0], certain if always_runs else depth + 1)
-                self.loops.pop()
+                self.fixed_values -= len(self.loops.pop().fixed)
             if not depth:
                 kept.append(op)
                 continue
-            level = self._level_for(op, certain, depth)
+            level = self._level_for(op, certain, depth) if self.fixed_values < _MAX_FIXED_VALUES else depth
             levels.update(dict.fromkeys(op.results, level))
             if level < depth:
-                self._forget_conditions(op)
-            (kept if level == depth else self.loops[level][1]).append(op)
+                forget_conditions(self.function, op)
+            (kept if level == depth else self.loops[level].preheader).append(op)
+            self._count_fixed_operands(op, level)
             if (op.blocks or op.code is k.EXIT) and self.effects[op].exits:
                 certain = depth
         block.ops = kept
@@ -59,12 +72,12 @@ class _Hoister:
         if motion is k.FREE:
             return level
         level, reads = max(level, certain), self.effects[op].reads
-        while reads and level < depth and self.effects[self.loops[level][0]].writes & reads:
+        while reads and level < depth and self.effects[self.loops[level].op].writes & reads:
             level += 1
         return level
 
-    def _forget_conditions(self, op: Op) -> None:
-        if op.code is not k.LOAD:
-            (result,) = op.results
-            known = result_range(self.function, op.code, op.attr, result.type, [arg.range for arg in op.args])
-            result.range = known or result.type.everything
+    def _count_fixed_operands(self, op: Op, level: int) -> None:
+        for arg in op.args:
+            if arg.bits is None and (home := self.levels.get(arg, 0)) < level and arg not in self.loops[home].fixed:
+                self.loops[home].fixed.add(arg)
+                self.fixed_values += 1

@@ -61,6 +61,8 @@ class RuleBook:
 
     def improve(self, b: Simplifier, code: Opcode, args: Sequence[Value], attr: Any, type_: Type) -> Value | None:
         """What the first rule that applies gives."""
+        if code not in self._by_opcode:
+            return None
         key = (code, *[arg.op.code if arg.op else arg.bits is not None and _CONSTANT for arg in args])
         candidates = self._by_shapes.get(key)
         if candidates is None:
@@ -69,17 +71,14 @@ class RuleBook:
             values: dict[str, Value] = {}
             if rule.needs and not _has_flags(code, attr, rule.needs):
                 continue
-            for pattern, arg in zip(operands, args, strict=True):
-                if not _matches(pattern, arg, values, rule.needs):
-                    break
-            else:
+            if all(map(_matches, operands, args, repeat(values), repeat(rule.needs))):
                 match = Match(b, args, type_, values)
                 if rule.when is None or rule.when(match):
                     return apply(rule, match, attr if code.takes_flags else None)
         return None
 
     def _candidates(self, code: Opcode, shapes: Sequence[object]) -> Iterator[tuple[Rule, tuple[Any, ...]]]:
-        for rule in self._by_opcode.get(code, ()):
+        for rule in self._by_opcode[code]:
             for _, *operands in dict.fromkeys(_arrangements(rule.pattern)):
                 if all(map(_could_fit, operands, shapes)):
                     yield rule, tuple(operands)

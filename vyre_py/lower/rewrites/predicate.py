@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from ...descriptor import MemoryOrdering
 from .. import opcodes as k
+from ..analyses.ranges import forget_conditions
 from ..builder import Values
 from ..ir import FALSE, TRAP_RECORD, TRUE, Block, Function, Op, Value
 from .rewriter import Rewriter
@@ -107,8 +108,8 @@ class _Flattener(Rewriter):
         if op in self.closing:
             self._exit(op, self.b(k.NOT, args[0]))
             return self.copy(op.blocks[0])
-        if self.leaving is not FALSE:  # its range may have rested on the exit
-            return self.b.emit(op.code, args, op.attr, [result.type for result in op.results])
+        if self.leaving is not FALSE:
+            forget_conditions(self.old, op)
         if op not in self.short:
             return super().rewrite(op, args)
         outer, (condition,), arms = self.guard, args, []

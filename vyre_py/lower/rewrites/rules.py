@@ -49,6 +49,11 @@ def _cannot_wrap(m: Match) -> bool:
     return bool(m.x.high + m.C <= m[x].type.mask)
 
 
+def _is_no_step(m: Match) -> bool:
+    """A test of a loop's parameter, in place of its next value, would keep both alive."""
+    return m[x].op is not None
+
+
 def _is_digit(m: Match, base: int) -> bool:
     """Whether `x * base + y` is exact, and has `y` as its last digit."""
     return bool(m.y.high < base and m.x.high * base + m.y.high <= m.type.mask)
@@ -133,8 +138,8 @@ RULES = (
     # Comparisons. With 4 dividing both i and n, `i + 3 < n` is `i < n`: neighbouring accesses then share one guard.
     Rule((ULT, x, y), 1, lambda m: m.b.facts.is_below(m[x], m[y])),
     Rule((ULT, (ADD, x, C), y), (ULT, (ADD, x, lambda m: m.C - _within_alignment(m)), y), _within_alignment),
-    Rule((ULT, (ADD, x, C), D), (ULT, x, (SUB, D, C)), lambda m: m.C <= m.D and _cannot_wrap(m)),
-    Rule((EQ, (ADD, x, C), D), (EQ, x, (SUB, D, C))),
+    Rule((ULT, (ADD, x, C), D), (ULT, x, (SUB, D, C)), lambda m: m.C <= m.D and _cannot_wrap(m) and _is_no_step(m)),
+    Rule((EQ, (ADD, x, C), D), (EQ, x, (SUB, D, C)), _is_no_step),
     *(Rule((EQ, (op, x, y), 0), (EQ, x, y), lambda m: m[x].type is not BOOL) for op in (SUB, XOR)),
     Rule((AND, (ULT, x, C), (ULT, x, D)), (ULT, x, (k.UMIN, C, D))),
     Rule((AND, (ULT, x, C), (NOT, (EQ, x, D))), (ULT, x, C), lambda m: m.C <= m.D),

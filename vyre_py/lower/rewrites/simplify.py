@@ -53,17 +53,22 @@ class Simplifier(Builder):
         self.facts.narrow(value, known)
 
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
-        args = [arg if arg.bits is not None else self.known(arg) for arg in args]
+        narrowed, operands, ranges = self._narrowed, [], []
+        for arg in args:
+            known = narrowed.get(arg) or arg.range
+            operands.append(self.const(arg.type, known[0]) if known[0] == known[1] and arg.bits is None else arg)
+            ranges.append(known)
         if code.motion is k.FREE or code.motion is k.PURE:
-            return (self._compute(code, args, attr, types[0]),)
+            return (self._compute(code, operands, ranges, attr, types[0]),)
+        args = operands
         if code.is_guarded and args[0] is FALSE:
             return [self.const(type_, 0) for type_ in types]
         if isinstance(attr, Access):
             args, attr = with_folded_offsets(self, code, args, attr)
         results = [Value(type_) for type_ in types]
-        if code is k.LOAD and (known := result_range(self.function, code, attr, attr.type, ())):
+        if code is k.LOAD and (loaded := result_range(self.function, code, attr, attr.type, ())):
             for result in results:
-                result.range = known
+                result.range = loaded
         return self.keep(Op(code, args, attr, results))
 
     def keep(self, op: Op) -> Values:
@@ -79,7 +84,7 @@ class Simplifier(Builder):
         self.current.ops.append(op)
         return op.results
 
-    def _compute(self, code: Opcode, args: list[Value], attr: Any, type_: Type) -> Value:
+    def _compute(self, code: Opcode, args: list[Value], ranges: list[Range], attr: Any, type_: Type) -> Value:
         if args and args[0].bits is not None:
             constants = [arg.bits for arg in args if arg.bits is not None]
             if len(constants) == len(args):
@@ -88,7 +93,7 @@ class Simplifier(Builder):
                     return self.const(type_, bits)
             elif code.is_commutative:
                 args.reverse()
-        ranges = [self._narrowed.get(arg) or arg.range for arg in args]
+                ranges.reverse()
         if code is k.SELECT and not type_.is_float:
             ranges[1:] = (
                 self.facts.range_given(args[1], args[0], True),

@@ -73,6 +73,8 @@ def _measure(block: Block, indices: set[Value], plans: dict[Op, _Plan]) -> tuple
             if op.code.motion in (k.FREE, k.PURE) and all(arg.bits is not None or arg in indices for arg in op.args):
                 indices.update(op.results)
                 folded += cost
+            elif op.code is k.ADDRESS and not indices.isdisjoint(op.args[0].made_by(k.ADD)):
+                folded += 2  # the sum and the address become an access's offset
     return total, folded
 
 

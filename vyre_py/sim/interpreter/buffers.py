@@ -82,7 +82,9 @@ class GlobalBuffer(Buffer):
         self._memory.store(threads, addresses, items)
 
     def _update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Array]) -> Value:
-        return Value(self._memory.atomic(threads, offsets + np.uint64(self.address), update, operands))
+        addresses = offsets + np.uint64(self.address)
+        self._counters.global_store_sectors += sectors(threads, addresses, self._batch.warp_size)
+        return Value(self._memory.atomic(threads, addresses, update, operands))
 
 
 class SharedBuffer(Buffer):
@@ -114,6 +116,7 @@ class SharedBuffer(Buffer):
 
     def _update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Array]) -> Value:
         found, poison = self.memory.atomic(threads, offsets, update, operands)
+        self._count_conflicts(threads, offsets, operands[0].itemsize)
         return Value(found, None if poison is None else np.asarray(poison.any(axis=1)))
 
     def _count_conflicts(self, threads: Threads, offsets: Array, size: int) -> None:
