@@ -12,7 +12,7 @@ _EXPORTS = {
         "AtomicOp BinOp BindingLayout BindingSlot BindingVisibility DataType Dispatch FastMath KernelBody "
         "KernelDescriptor KernelOp KernelOpKind LiteralValue MatrixMmaElement MatrixMmaLayout MatrixMmaShape "
         "MemoryClass MemoryOrdering OpaqueExprData OpaqueNodeData Profile QuantizationScale QuantizationZeroPoint "
-        "SubgroupReduceOp UnOp VerifyError VerifyErrorKind verify"
+        "SourceLine SubgroupReduceOp UnOp VerifyError VerifyErrorKind verify"
     ),
     "dsl": "KernelBuilder bf16 boolean f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     "errors": (

@@ -24,6 +24,7 @@ from .descriptor import (
     Profile as Profile,
     QuantizationScale as QuantizationScale,
     QuantizationZeroPoint as QuantizationZeroPoint,
+    SourceLine as SourceLine,
     SubgroupReduceOp as SubgroupReduceOp,
     UnOp as UnOp,
     VerifyError as VerifyError,

@@ -16,7 +16,7 @@ from .enums import (
     UnOp,
 )
 from .findings import VerifyError, VerifyErrorKind
-from .kernel import BindingLayout, BindingSlot, Dispatch, KernelBody, KernelDescriptor, KernelOp
+from .kernel import BindingLayout, BindingSlot, Dispatch, KernelBody, KernelDescriptor, KernelOp, SourceLine
 from .kinds import KernelOpKind, OpaqueExprData, OpaqueNodeData
 from .literals import LiteralValue
 from .verifier import verify
@@ -45,6 +45,7 @@ __all__ = [
     "Profile",
     "QuantizationScale",
     "QuantizationZeroPoint",
+    "SourceLine",
     "SubgroupReduceOp",
     "UnOp",
     "VerifyError",

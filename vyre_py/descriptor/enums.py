@@ -50,6 +50,7 @@ class FastMath(Enum):
     NoInfs = "ninf"
     NoSignedZeros = "nsz"
     Reciprocal = "arcp"
+    Approximate = "afn"
 
 
 class MatrixMmaShape(Enum):

@@ -101,6 +101,8 @@ def _wrong_shape(data: Any, wanted: str) -> _Misfit:
 def _reader(annotation: Any) -> Reader:
     if typing.get_origin(annotation) is tuple:
         return functools.partial(_read_list, _reader(typing.get_args(annotation)[0]))
+    if is_optional(annotation) and dataclasses.is_dataclass(inner := typing.get_args(annotation)[0]):
+        return lambda data: data if data is None else _read_record(inner, data)
     if dataclasses.is_dataclass(annotation):
         return functools.partial(_read_record, annotation)
     if isinstance(annotation, type) and issubclass(annotation, Variant):

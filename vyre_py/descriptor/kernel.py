@@ -63,11 +63,23 @@ class Dispatch:
 
 
 @record
+class SourceLine:
+    """Where an op was written. Not in Rust."""
+
+    file: Name
+    line: UInt32
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@record
 class KernelOp:
     kind: KernelOpKind
     operands: tuple[UInt32, ...] = ()
     result: UInt32 | None = None
     fast_math: tuple[FastMath, ...] = field(default=(), kw_only=True)
+    source: SourceLine | None = field(default=None, kw_only=True)
 
     def result_id_count(self) -> int:
         return 0 if self.result is None else max(1, spec_of(self.kind).result_count(self.kind))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .enums import FastMath
-from .kernel import BindingSlot, KernelDescriptor
+from .kernel import BindingSlot, KernelDescriptor, SourceLine
 from .op_table import op_name
 from .value_types import ValueType
 
@@ -37,6 +37,7 @@ class Node:
     kind: Any
     body_path: tuple[int, ...]
     op_index: int
+    source: SourceLine | None = None
     args: Sequence[Ref] = ()
     arg_types: Sequence[ValueType] = ()
     results: Sequence[Ref] = ()
@@ -51,7 +52,8 @@ class Node:
 
     @property
     def place(self) -> str:
-        return f"body {list(self.body_path)}, op {self.op_index} ({op_name(self.kind)})"
+        place = f"body {list(self.body_path)}, op {self.op_index} ({op_name(self.kind)})"
+        return f"{self.source}, {place}" if self.source else place
 
 
 @dataclass(eq=False, slots=True)

@@ -126,7 +126,7 @@ class _Walk:
         frame = _Frame(body, path)
         nodes = []
         for index, op in enumerate(body.ops):
-            node = Node(op.kind, path, index)
+            node = Node(op.kind, path, index, op.source)
             spec = OP_TABLE[op.kind.variant_name]
             children, is_whole = self._decode(op, spec, node, frame)
             if is_whole:

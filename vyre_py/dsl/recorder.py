@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -17,6 +17,7 @@ from ..descriptor import (
     KernelOpKind,
     LiteralValue,
     Profile,
+    SourceLine,
 )
 from ..descriptor.op_table import READ, UPDATED, WRITTEN, op_name, spec_of
 from ..descriptor.type_rules import RuleError, Site
@@ -83,6 +84,8 @@ class Recorder:
         self._names = itertools.count()
         #: Blocks that no `with` has entered yet, and the lines that made them.
         self.unentered: dict[Block[Any], str] = {}
+        #: Says where the op being written comes from.
+        self.locate: Callable[[], SourceLine | None] = lambda: None
         self._fast_math: tuple[FastMath, ...] = ()
 
     @property
@@ -117,7 +120,8 @@ class Recorder:
         flags: tuple[FastMath, ...] = (),
     ) -> list[Id]:
         results = [Id(next(self._ids), type_) for type_ in types]
-        self.ops.append(KernelOp(kind, tuple(operands), results[0].number if results else None, fast_math=flags))
+        first = results[0].number if results else None
+        self.ops.append(KernelOp(kind, tuple(operands), first, fast_math=flags, source=self.locate()))
         return results
 
     def op(self, kind: KernelOpKind, *operands: Id | BindingSlot | int) -> list[Id]:

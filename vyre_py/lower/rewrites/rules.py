@@ -16,7 +16,7 @@ from ..opcodes import ADD, AND, EQ, FADD, FMUL, FNEG, FSUB, MUL, NOT, OR, SELECT
 from .patterns import Match, Rule
 
 x, y, z, p, q, C, D, E = "xyzpqCDE"
-CONTRACT, REASSOC, NNAN, NINF, NSZ, ARCP = FastMath
+CONTRACT, REASSOC, NNAN, NINF, NSZ, ARCP, _ = FastMath
 
 _EXTREMES = {k.UMIN: k.UMAX, k.UMAX: k.UMIN, k.SMIN: k.SMAX, k.SMAX: k.SMIN}
 _ROUNDINGS = (k.FLOOR, k.CEIL, k.TRUNC)
