@@ -175,6 +175,9 @@ class SimulationError(VyreError):
         self.thread = thread
         self.line = line
 
+    def _name_source(self, source: object) -> None:
+        VyreError.__init__(self, self.problem, fix=self.fix, where=f"{source}, {self.where}")
+
 
 def suggest(given: str, valid: Iterable[str]) -> str:
     """A fix for a misspelt name: the nearest valid one, or else all of them."""

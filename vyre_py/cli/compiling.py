@@ -61,6 +61,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_optimizer_options(parser)
     parser.add_argument("--max-registers", type=int, metavar="N", help="give each invocation at most N registers")
     parser.add_argument("--without", action="append", default=[], metavar="PASS", help="skip an optional pass")
+    parser.add_argument("--line-info", action="store_true", help="name the source lines in the assembly")
 
 
 def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +70,8 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("target", "optimize", "ulp_budget", "max_registers", "without")}
+    names = "target", "optimize", "ulp_budget", "max_registers", "without", "line_info"
+    return {name: getattr(options, name) for name in names}
 
 
 def compile_source(options: argparse.Namespace, source: Any) -> runtime.Kernel:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from ..descriptor import SourceLine
 from ..descriptor.literals import float_bits
 from ..lower.analyses.uniformity import divergent_values
 from ..lower.ir import BOOL, I32, I64, Function, Type, Value
@@ -105,6 +106,7 @@ class Code:
         self.function = function
         self.chip = CHIPS[function.options.target.name]
         self.divergent = divergent_values(function)
+        self.source: SourceLine | None = None
         self.blocks = [CodeBlock()]
         self.places: dict[Value, Words] = {}
         #: The registers of a result whose high half is junk, for the users that read only the low one.
@@ -176,6 +178,7 @@ class Code:
             uses.append(operand)
         operands = f"{', '.join(texts)} {suffix}".strip()
         instruction = Gcn(defs, [*uses, *hidden], opcode, operands, comment, bool(guard), is_pure=is_pure)
+        instruction.source = self.source
         self.blocks[-1].body.append(instruction)
         return instruction
 

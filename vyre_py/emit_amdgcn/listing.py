@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from ..descriptor import SourceLine
+
 FIRST_BITS = {"s": 0, "v": 128, "a": 384}
 VCC_BITS = 3 << 106
 SCALARS, VECTORS = (1 << 128) - 1, (1 << 640) - (1 << 128)
@@ -53,6 +55,7 @@ class Line:
     #: Those of `reads` that are a store's data, or a matrix instruction's sums.
     payload: int = 0
     comment: str = ""
+    source: SourceLine | None = None
     kind: int = field(init=False)
 
     def __post_init__(self) -> None:

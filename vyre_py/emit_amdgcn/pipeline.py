@@ -60,7 +60,7 @@ def stages(descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]:
     sections = tidy(realize(frame))
 
     def listing() -> str:
-        return "".join(line + "\n" for line in print_sections(chip, sections))
+        return "".join(line.text + "\n" for line in print_sections(chip, sections))
 
     yield Stage("allocate", sections, listing)
     for name, run in _LATE_PASSES.items():
@@ -68,7 +68,8 @@ def stages(descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]:
         yield Stage(name, sections, listing)
     sections = shorten_branches(sections)
     stats = _count(function, frame, sections)
-    emitted = Emitted(print_module(function, abi, frame, stats, sections), abi, stats, function.signature)
+    text, sources = print_module(function, abi, frame, stats, sections)
+    emitted = Emitted(text, abi, stats, function.signature, sources)
     yield Stage("amdgcn", emitted, lambda: emitted.text)
 
 

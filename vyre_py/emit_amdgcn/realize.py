@@ -44,7 +44,7 @@ def _line(opcode: str, result: Register | None, *sources: Register | str, suffix
 def realize(frame: Frame) -> list[Section]:
     realizer, sections = _Realizer(frame), []
     for block, items in zip(frame.allocation.blocks, frame.allocation.code, strict=True):
-        sections.append(Section(block.label, [line for item in items for line in realizer.lines(item)]))
+        sections.append(Section(block.label, [line for item in items for line in realizer.located_lines(item)]))
     if frame.first_sgpr:  # the descriptor is the queue's, and this wave's part lies at an offset
         low, high, offset = (Register(SGPR, number) for number in (0, 1, frame.wave_offset_sgpr))
         sections[0].lines[:0] = _line("s_add_u32", low, low, offset), _line("s_addc_u32", high, high, "0")
@@ -64,7 +64,12 @@ class _Realizer:
         offsets = {SGPR: frame.first_sgpr, SLOT: -frame.slots_in_agprs}
         return Register(regclass, number + offsets.get(regclass, 0), self.chip.mask_words if regclass is VCC else size)
 
-    def lines(self, item: Placed[Gcn] | Move) -> Iterator[Line]:
+    def located_lines(self, item: Placed[Gcn] | Move) -> Iterator[Line]:
+        for line in self._lines(item):
+            line.source = None if isinstance(item, Move) else item.instruction.source
+            yield line
+
+    def _lines(self, item: Placed[Gcn] | Move) -> Iterator[Line]:
         if isinstance(item, Move):
             yield from self._move(*(self._register(item.regclass, each) for each in (item.destination, item.source)))
             return

@@ -79,8 +79,9 @@ class _Walk:
         self.code.emit("s_endpgm")
 
     def _block(self, block: Block) -> None:
-        code = self.code
+        code, outer = self.code, self.code.source
         for op in block.ops:
+            code.source = op.source
             if op.code in _SELECTORS:
                 _SELECTORS[op.code](code, op)
             elif op.code in inputs.OPCODES:
@@ -93,6 +94,7 @@ class _Walk:
                 self._exit(op.args[0])
             else:
                 code.emit("", comment=as_comment(op.attr))
+        code.source = outer
 
     # Blocks, edges and what travels on them.
 

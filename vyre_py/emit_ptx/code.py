@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from ..descriptor import SourceLine
 from ..lower import opcodes as k
 from ..lower.ir import BOOL, F32, F64, I32, I64, TRUE, Function, Op, Type, Value
 from ..lower.names import Symbols
@@ -67,6 +68,7 @@ class Code:
         #: For a loop's results: the value that each has if the loop is skipped, and a register that holds it.
         self.seeds: dict[Op, dict[Value, tuple[Value, VReg]]] = {}
         self.isa_version = function.options.target.isa_version
+        self.source: SourceLine | None = None
         self.label_numbers = itertools.count()
         self.use_counts = Counter(function.body.uses())
 
@@ -111,7 +113,8 @@ class Code:
             condition, is_negated = without_negation(guard)
             prefix = "@" + "!" * (is_negated == guard_is) + self._field(self.register(condition), uses, first)
             defs = [self._zero_unless_written(reg, uses) for reg in defs if isinstance(reg, VReg)]
-        self.blocks[-1].body.append(Ptx(defs, uses, opcode, prefix, ", ".join(fields), comment, is_pure=is_pure))
+        instruction = Ptx(defs, uses, opcode, prefix, ", ".join(fields), comment, is_pure=is_pure, source=self.source)
+        self.blocks[-1].body.append(instruction)
 
     def _zero_unless_written(self, reg: VReg, uses: list[Operand]) -> Tuple:
         type_ = next(type_ for type_, regclass in CLASSES.items() if regclass is reg.regclass)

@@ -43,7 +43,8 @@ def stages(descriptor: KernelDescriptor, options: Options) -> Iterator[Stage]:
     passes.announce("allocate", allocation)
     yield Stage("allocate", allocation, lambda: print_allocated(code, allocation))
     body = list(body_lines(code, allocation))
-    emitted = Emitted(print_module(code, allocation, body), abi, _count(function, allocation, body), function.signature)
+    text, sources = print_module(code, allocation, body)
+    emitted = Emitted(text, abi, _count(function, allocation, body), function.signature, sources)
     yield Stage("ptx", emitted, lambda: emitted.text)
 
 

@@ -29,8 +29,11 @@ def select(function: Function) -> Code:
 
 
 def _block(code: Code, block: Block) -> None:
+    outer = code.source
     for op in block.ops:
+        code.source = op.source
         SELECTORS[op.code](code, op)
+    code.source = outer
 
 
 def _start(code: Code, label: str = "", params: Sequence[Value] = ()) -> int:

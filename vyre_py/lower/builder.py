@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..descriptor import FastMath
+from ..descriptor import FastMath, SourceLine
 from ..descriptor.literals import float_bits
 from . import opcodes as k
 from .ir import I32, I64, TRUE, Block, Buffer, Function, Op, Opcode, Range, Space, Type, Value
@@ -25,6 +25,8 @@ class Builder:
         self.current = self.function.body
         #: The flags of the float ops that calling this makes.
         self.fast_math: tuple[FastMath, ...] = ()
+        #: The line that new ops are put down to.
+        self.source: SourceLine | None = None
 
     def const(self, type_: Type, bits: int) -> Value:
         key = (type_, bits & type_.mask)
@@ -63,7 +65,7 @@ class Builder:
 
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
         results = [Value(type_) for type_ in types]
-        self.current.ops.append(Op(code, list(args), attr, results))
+        self.current.ops.append(Op(code, list(args), attr, results, (), self.source))
         if code is k.EXIT and args[0] is TRUE:
             self.current.always_exits = True
         return results
@@ -90,11 +92,11 @@ class Builder:
 
     def block(self, body: Body, params: Values = (), given: tuple[Value, bool] | None = None) -> Block:
         """Builds `body(*params)` as a block of its own, in which the condition `given` holds."""
-        outer, self.current = self.current, Block(params)
+        outer, source, self.current = self.current, self.source, Block(params)
         if given:
             self.assume(*given)
         self.current.yields = body(*params)
-        inner, self.current = self.current, outer
+        inner, self.current, self.source = self.current, outer, source
         return inner
 
     def if_(self, condition: Value, then: Body, otherwise: Body = tuple) -> Values:
@@ -125,6 +127,6 @@ class Builder:
 
     def _construct(self, code: Opcode, args: Values, blocks: Sequence[Block], like: Values) -> Values:
         results = [Value(each.type) for each in like]
-        self.current.ops.append(Op(code, args, None, results, blocks))
+        self.current.ops.append(Op(code, args, None, results, blocks, self.source))
         self.function.has_loops |= code is not k.IF
         return results

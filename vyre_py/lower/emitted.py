@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ..descriptor import SourceLine
 from ..descriptor.signature import Signature
 
 
@@ -39,3 +40,5 @@ class Emitted:
     abi: dict[str, Any]
     stats: KernelStats
     signature: Signature
+    #: By line of the text.
+    sources: dict[int, SourceLine]

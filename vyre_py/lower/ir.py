@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from ..descriptor import MemoryOrdering
+from ..descriptor import MemoryOrdering, SourceLine
 from ..descriptor.resolved import Node
 from ..descriptor.signature import Signature
 from ..targets import Target
@@ -108,16 +108,23 @@ class Opcode:
 
 
 class Op:
-    __slots__ = ("args", "attr", "blocks", "code", "results")
+    __slots__ = ("args", "attr", "blocks", "code", "results", "source")
 
     def __init__(
-        self, code: Opcode, args: Sequence[Value], attr: Any, results: Sequence[Value], blocks: Sequence[Block] = ()
+        self,
+        code: Opcode,
+        args: Sequence[Value],
+        attr: Any,
+        results: Sequence[Value],
+        blocks: Sequence[Block] = (),
+        source: SourceLine | None = None,
     ) -> None:
         self.code = code
         self.args = args
         self.attr = attr
         self.results = results
         self.blocks = blocks
+        self.source = source
         for result in results:
             result.op = self
 
@@ -222,6 +229,8 @@ class Options:
     max_scalar_registers: int | None = None
     #: The optional passes to leave out.
     without: frozenset[str] = frozenset()
+    #: Whether the assembly names the source lines.
+    line_info: bool = False
 
     def runs(self, optional_pass: str) -> bool:
         return self.optimize and optional_pass not in self.without

@@ -21,6 +21,7 @@ from .rewrites.hoist import hoist
 from .rewrites.legalize import legalize
 from .rewrites.pad_shared import pad_shared
 from .rewrites.predicate import predicate
+from .rewrites.reassociate import reassociate
 from .rewrites.rewriter import simplify
 from .rewrites.strength import reduce_strength, split_addresses
 from .rewrites.unroll import unroll, unroll_partly
@@ -57,6 +58,7 @@ PASSES = (
     Pass("pad_shared", pad_shared, is_optional=True),
     Pass("reduce_strength", reduce_strength, is_optional=True, is_for_loops=True),
     Pass("unroll_partly", unroll_partly, is_optional=True, is_for_loops=True),
+    Pass("reassociate", reassociate, is_optional=True),
     Pass("vectorize", vectorize, is_optional=True),
     Pass("split_addresses", split_addresses, is_optional=True, is_for_loops=True),
     Pass("legalize", legalize),
@@ -80,6 +82,7 @@ def make_options(
     subgroup_size: int = 32,
     max_registers: int | None = None,
     without: Collection[str] = (),
+    line_info: bool = False,
 ) -> Options:
     if not isinstance(without, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in without):
         raise TargetError(f"{without!r} is not a list of passes", fix='give their names, as in without=["unroll"]')
@@ -89,7 +92,7 @@ def make_options(
         fix = f"give a whole number from {MIN_REGISTERS} up, or None"
         raise TargetError(f"{max_registers!r} is not a max_registers", fix=fix)
     budgets = ulp_budget, subgroup_size, max_registers
-    return Options(find_target(target), bool(optimize), *budgets, without=frozenset(without))
+    return Options(find_target(target), bool(optimize), *budgets, without=frozenset(without), line_info=bool(line_info))
 
 
 def announce(stage: str, result: object) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..descriptor import KernelDescriptor
-from ..errors import DescriptorError
+from ..errors import DescriptorError, SimulationError
 from ..lower.emitted import Emitted, KernelStats
 from ..lower.passes import make_options
 from ..targets import ComputeCapability
@@ -117,7 +117,12 @@ class Kernel:
 
         call = bind_declared(self._emitted.signature, platform_of(self.target), arguments, grid, element_count, stream)
         call.lay_out(self._emitted.abi)
-        return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
+        try:
+            return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
+        except SimulationError as error:
+            if source := self._emitted.sources.get(error.line or 0):
+                error._name_source(source)
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self._emitted,)
@@ -134,9 +139,10 @@ def compile(
     ulp_budget: int | None = None,
     max_registers: int | None = None,
     without: Collection[str] = (),
+    line_info: bool = False,
 ) -> Kernel:
     """Verifies and compiles a descriptor, or anything with a `descriptor()` method. `without` names passes to skip."""
-    options = make_options(target, optimize, ulp_budget, max_registers=max_registers, without=without)
+    options = make_options(target, optimize, ulp_budget, max_registers=max_registers, without=without, line_info=line_info)
     return Kernel(compile_descriptor(descriptor_of(source), options))
 
 

@@ -115,7 +115,7 @@ class _Forwarder(Rewriter):
         is_there = all(held and held.value is value for held, value in zip(recalled, values, strict=True))
         if is_there or guard.bits == 0 or access.buffer in self.unread:
             return ()
-        store = Op(k.STORE, list(args), access, ())
+        store = Op(k.STORE, list(args), access, (), source=self.b.source)
         self.b.keep(store)
         earlier = self.unseen.pop((address, access.offset), None)
         if earlier and guard in (TRUE, earlier.args[0]) and _offsets(earlier.attr).stop <= _offsets(access).stop:

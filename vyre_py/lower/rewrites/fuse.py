@@ -65,11 +65,8 @@ class _Fuser:
             return None
         same_index = Op(k.ADD, [one.params[0], self._zero], None, two.params[:1])
         body = Block((*one.params, *two.params[1:]), [*one.ops, same_index, *two.ops], (*one.yields, *two.yields))
-        return (
-            before,
-            Op(k.FOR, [*first.args, *second.args[2:]], None, (*first.results, *second.results), (body,)),
-            after,
-        )
+        args, results = [*first.args, *second.args[2:]], (*first.results, *second.results)
+        return before, Op(k.FOR, args, None, results, (body,), first.source), after
 
     def _depends(self, first: Op, second: Op) -> bool:
         """Whether an iteration of the second may need a later one of the first to have run."""

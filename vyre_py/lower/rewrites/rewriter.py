@@ -27,16 +27,18 @@ class Rewriter:
 
     def copy(self, block: Block, *params: Value) -> Values:
         """Copies a block's ops into the one being built, and returns its yields."""
-        renamed, b = self.renamed, self.b
+        renamed, b, source = self.renamed, self.b, self.b.source
         for old, new in zip(block.params, params, strict=True):
             renamed[old] = new
             b.learn(new, old.range)
         for op in block.ops:
+            b.source = op.source
             results = self.rewrite(op, [renamed.get(arg, arg) for arg in op.args])
             if b.current.always_exits:
                 return [b.const(value.type, 0) for value in block.yields]
             if results is not op.results:
                 renamed.update(zip(op.results, results, strict=True))
+        b.source = source
         return [renamed.get(value, value) for value in block.yields]
 
     def copy_afresh(self, block: Block, *params: Value) -> Values:

@@ -69,7 +69,7 @@ class Simplifier(Builder):
         if code is k.LOAD and (loaded := result_range(self.function, code, attr, attr.type, ())):
             for result in results:
                 result.range = loaded
-        return self.keep(Op(code, args, attr, results))
+        return self.keep(Op(code, args, attr, results, (), self.source))
 
     def keep(self, op: Op) -> Values:
         code = op.code
@@ -111,7 +111,7 @@ class Simplifier(Builder):
             return self.known(better)
         result = Value(type_)
         result.range = known or type_.everything
-        op = Op(code, args, attr, (result,))
+        op = Op(code, args, attr, (result,), (), self.source)
         self.current.ops.append(op)
         self._available.bind(key, op.results)
         return result

@@ -36,6 +36,7 @@ def translation_of(kernel: ResolvedKernel, options: Options) -> State:
 
 def _body(s: State, nodes: Sequence[Node]) -> Values:
     for node in nodes:
+        s.b.source = node.source
         parts = _HANDLERS[node.kind.variant_name](s, node)
         if len(node.results) == 1:
             s.values[node.results[0]] = parts

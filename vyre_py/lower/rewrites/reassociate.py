@@ -1,0 +1,65 @@
+"""Turns a long sum or product, whose every step waits for the last, into a few that run side by side.
+
+Only under `reassoc`. Each term is still taken in where it was, so no more than those few values are live.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...descriptor import FastMath
+from .. import opcodes as k
+from ..builder import Values
+from ..ir import Function, Op, Value
+from .rewriter import Rewriter
+
+_MIN_STEPS, _STEPS_FOR_FOUR_STRANDS = 3, 8
+
+
+def reassociate(function: Function) -> Function:
+    ops = function.body.walk()
+    if not any(map(_is_step, ops)):
+        return function
+    uses, chains = Counter(function.body.uses()), list[list[Op]]()
+    for block in (function.body, *(block for op in ops for block in op.blocks)):
+        by_last_result: dict[Value, list[Op]] = {}
+        for op in filter(_is_step, block.ops):
+            open_ = (arg for arg in op.args if uses[arg] == 1 and arg in by_last_result and arg.made_by(op.code))
+            link = max(open_, key=lambda arg: len(by_last_result[arg]), default=None)
+            chain = by_last_result[op.results[0]] = by_last_result.pop(link) if link else []
+            chain.append(op)
+        chains += (chain for chain in by_last_result.values() if len(chain) >= _MIN_STEPS)
+    return _Reassociator(function, chains).run() if chains else function
+
+
+def _is_step(op: Op) -> bool:
+    return (op.code is k.FADD or op.code is k.FMUL) and op.attr is not None and FastMath.Reassoc in op.attr
+
+
+class _Reassociator(Rewriter):
+    def __init__(self, function: Function, chains: list[list[Op]]) -> None:
+        super().__init__(function)
+        self.steps = {op: (chain, position) for chain in chains for position, op in enumerate(chain)}
+        #: By a chain's first op: what it starts from, and then its strands.
+        self.parts: dict[Op, list[Value]] = {}
+
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if op not in self.steps:
+            return super().rewrite(op, args)
+        chain, position = self.steps[op]
+        strands = 4 if len(chain) >= _STEPS_FOR_FOUR_STRANDS else 2
+        parts = self.parts.setdefault(chain[0], [args[0]])
+        term = args[not position or op.args[0].op is chain[position - 1]]
+        if position < strands:
+            parts.append(term)
+        else:
+            strand = 1 + position % strands
+            parts[strand] = self._combine(op, [parts[strand], term])
+        # Nothing else reads the result of an earlier step.
+        return (self._combine(op, parts[::-1]) if op is chain[-1] else term,)
+
+    def _combine(self, like: Op, parts: Values) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        return self.b.emit(like.code, [self._combine(like, half) for half in halves], like.attr, (parts[0].type,))[0]

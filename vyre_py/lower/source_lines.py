@@ -1,0 +1,58 @@
+"""Ties lines of assembly to the source lines that they came from."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import quote
+
+from ..descriptor import SourceLine
+from .names import as_comment
+
+_MAX_LINE = 2**31 - 1
+
+
+class Located(NamedTuple):
+    """A line of assembly."""
+
+    text: str
+    source: SourceLine | None
+
+
+class Text(NamedTuple):
+    text: str
+    #: By line of the text, counting from 1.
+    sources: dict[int, SourceLine]
+
+
+def join_lines(
+    head: Iterable[str], entry: Iterable[str | Located], *, with_directives: bool, comment_mark: str
+) -> Text:
+    """Both assemblers spell `.file` and `.loc` alike. The former stand between the head and the rest."""
+    lines, body = list(head), list(entry)
+    files: dict[str, int] = {}
+    if with_directives:
+        named = (line.source.file for line in body if not isinstance(line, str) and line.source)
+        files = {file: number for number, file in enumerate(dict.fromkeys(named), start=1)}
+        lines += (f'.file {number} "{quote(file) or "-"}"' for file, number in files.items())
+    sources, current = {}, None
+    for line in body:
+        if isinstance(line, str):
+            lines.append(line)
+            continue
+        if source := line.source:
+            if with_directives and source != current:
+                directive = f"        .loc {files[source.file]} {min(source.line, _MAX_LINE)} 0"
+                lines.append(f"{directive:24}{comment_mark} {as_comment(_spelt_out(source))}")
+            current = sources[len(lines) + 1] = source
+        lines.append(line.text)
+    return Text("\n".join(lines) + "\n", sources)
+
+
+def _spelt_out(source: SourceLine) -> str:
+    """A descriptor may name any file, so only Python source is read."""
+    is_python = source.file in linecache.cache or (source.file.endswith(".py") and source.file.isprintable())
+    code = linecache.getline(source.file, source.line).strip() if is_python else ""
+    place = f"{source.file.rpartition('/')[2]}:{source.line}"
+    return f"{place}: {code}" if code else place
