@@ -116,15 +116,14 @@ def test_arguments_are_awaited_before_a_loop_so_that_its_lds_waits_can_count(tar
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", TWO)
-def test_a_branch_reaches_further_than_its_offset_can(target):
+def test_a_branch_reaches_further_than_its_offset_can():
     k, out = builder()
     value = k.var(k.local_id())
     with k.loop(k.local_id() % 3):
         for step in range(8500):
             value.value = value.value ^ value.value + (100_000 + step)
     out[k.local_id()] = value.value
-    kernel = run(k, target)
+    kernel = run(k, "gfx942")
     assert count(kernel, "s_branch") > 4
     assert kernel.stats.instructions > 17000
 

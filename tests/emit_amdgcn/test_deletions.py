@@ -8,6 +8,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import re
 import sys
 from collections import Counter
@@ -15,6 +16,7 @@ from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,6 +29,8 @@ from tests.emit_amdgcn.llvm_check import check_all, needs_llvm
 from tests.emit_amdgcn.test_matrix import CDNA, CHIPS, EVERY, TRIPS, accumulating
 from tests.random_descriptors import program_from_seed
 from tests.shared_data import needs_shared
+from vyre_py.sim.amdgcn import hazards_rdna, program
+from vyre_py.sim.amdgcn.checks import Check
 
 pytestmark = [pytest.mark.sweep, needs_llvm, needs_shared]
 
@@ -37,13 +41,12 @@ _WAIT_FOR_ALL = re.compile(r"\s*s_wait\w*cnt\s.*\b(0|0x0+|0x..00|0x00..)\b")
 _MEMORY = re.compile(r"\s*(s_barrier|ds_|global_|buffer_|scratch_)")
 _FENCE = re.compile(r"\s*(s_barrier|buffer_wb|buffer_\w*inv|global_inv)")
 _ATOMIC = re.compile(r"\s*(global_atomic|ds_(?!load|store_|read|write|bpermute|swizzle))")
-_BRANCH = re.compile(r"\s*(s_c?branch)\w*\s+(\S+)")
-_TRAP = "\ts_trap 2"
+_BRANCH = re.compile(r"\s*s_c?branch")
 
 
 class Verdict(Enum):
     SIMULATOR = "the simulator raises"
-    OTHER_PATH = "LLVM wants it back, for a path that no run takes"
+    OTHER_PATH = "LLVM wants it back, for a path that no wave takes"
     FENCE = "it orders memory for other waves"
     NEEDLESS = "LLVM does not want it back, and the answers are the same"
     MISSED = "unexplained"
@@ -137,33 +140,38 @@ def _outcome(kernel, run, lines):
     return [np.asarray(each).tobytes() for each in arguments]
 
 
-def _untaken_paths(kernel, run):
-    """Edits by line number that leave only the branches that the run takes. A trap on a path shows if it does."""
-    lines = kernel.text.splitlines()
-    labels = {line.partition(":")[0]: number for number, line in enumerate(lines)}
-    edits = {number: "" for number, line in enumerate(lines) if re.match(r"\s+[a-z]\w*_", line)}
-    reached, pending = set(), [min(edits)]
+class _Tracer(Check):
+    """Adds to `finished` the line numbers that each wave ran, in order."""
 
-    def traps(number, replacement):
-        return _outcome(kernel, run, Mutant(lines, number, replacement).changed) == "trap"
+    def __init__(self, finished):
+        # The waves here came by any of `paths`, and have since run `together`.
+        self.finished, self.paths, self.together = finished, {()}, ()
 
-    while pending:
-        if (number := pending.pop()) in reached:
-            continue
-        reached.add(number)
-        line, goes_on = lines[number], "s_endpgm" not in lines[number]
-        edits.pop(number, None)
-        if branch := _BRANCH.match(line):
-            jumps, goes_on = True, branch[1] == "s_cbranch"
-            if goes_on:
-                detour = f"{line.replace(branch[2], '.Ltaken')}\n\ts_branch .Lon\n.Ltaken:\n{_TRAP}\n.Lon:"
-                jumps, goes_on = traps(number, detour), traps(number, f"{line}\n{_TRAP}")
-            if not (jumps and goes_on):
-                edits[number] = f"\ts_branch {branch[2]}" if jumps else line.replace(branch[2], ".Lnowhere")
-            pending += [labels[branch[2]]] * jumps
-        pending += [number + 1] * goes_on
-    edits[len(lines)] = ".Lnowhere:\n\ts_endpgm"
-    return edits
+    def _whole(self):
+        return {path + self.together for path in self.paths}
+
+    def issue(self, step, line):
+        self.together += (line - 1,)
+        if step.opcode == "s_endpgm":
+            self.finished.update(self._whole())
+
+    def absorb(self, other):
+        self.paths, self.together = self._whole() | other._whole(), ()
+
+
+def _paths(kernel, runs):
+    """The whole path of each wave. The branches that are taken would, between them, also make paths that are not."""
+    finished = set()
+    with mock.patch.object(program, "_checks", lambda module: [_Tracer(finished)]):
+        for run in runs:
+            _outcome(kernel, run, kernel.text.splitlines())
+    assert finished
+    return sorted(finished)
+
+
+def _along(path, lines):
+    """Straight code, in which a branch is just its one wait state."""
+    return ["s_nop 0" if _BRANCH.match(lines[number]) else lines[number] for number in path]
 
 
 def _is_fence(mutant, descriptor):
@@ -215,13 +223,14 @@ def judge(chip, subjects):
             yield subject.name, mutant, Verdict.FENCE if _is_fence(mutant, subject.descriptor) else Verdict.NEEDLESS
             continue
         if kernel not in paths:
-            paths[kernel] = [_untaken_paths(kernel, run) for run in subject.runs]
-        doubted.append((subject, mutant))
-        taken += ([edits.get(n, line) for n, line in enumerate([*mutant.changed, ""])] for edits in paths[kernel])
+            paths[kernel] = _paths(kernel, subject.runs)
+        straight = [_along(path, mutant.changed) for path in paths[kernel] if mutant.number in path]
+        doubted.append((subject, mutant, len(straight)))
+        taken += straight
 
     on_taken_paths = iter(_wanted_back(chip, taken))
-    for subject, mutant in doubted:
-        is_due = sum(next(on_taken_paths) for _ in subject.runs)
+    for subject, mutant, count in doubted:
+        is_due = sum(itertools.islice(on_taken_paths, count))
         yield subject.name, mutant, Verdict.MISSED if is_due else Verdict.OTHER_PATH
 
 
@@ -233,6 +242,13 @@ def test_each_deletion_is_caught_or_harmless(chip):
     assert [f"{name}: {mutant}" for name, mutant, verdict in verdicts if verdict is Verdict.MISSED] == []
     counts = Counter(verdict for _, _, verdict in verdicts)
     assert counts[Verdict.SIMULATOR] > 0.8 * len(verdicts)
+
+
+def test_a_check_that_the_simulator_lacked_would_show(monkeypatch):
+    monkeypatch.setattr(hazards_rdna.ScalarWrites, "issue", lambda check, step, line: None)
+    verdicts = judge("gfx1201", [each for each in _fixtures() if each.name == "fibonacci"])
+    missed = {mutant.lines[mutant.number].split()[0] for _, mutant, verdict in verdicts if verdict is Verdict.MISSED}
+    assert missed == {"s_wait_alu"}
 
 
 def main(arguments):

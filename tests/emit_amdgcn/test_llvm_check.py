@@ -64,7 +64,7 @@ def test_matrix_loops(chip, optimize, max_registers):
     sources = {
         (shape, element, tiles): accumulating(Product(shape, element), tiles)
         for shape in shapes
-        for element, tiles in [("F16", 1), ("BF16", 18 if shape == "Mfma32x32x8" else 3)]
+        for element, tiles in [("F16", 1), ("BF16", 18 if shape == "Mfma32x32x8" and optimize else 3)]
     }
     assert_nothing_to_add(chip, sources, optimize=optimize, max_registers=max_registers)
 

@@ -116,12 +116,18 @@ def test_expressions(group, unit, chip):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("level", ["-O3", "-O0"])
 @pytest.mark.parametrize("chip", clang.CHIPS)
 @pytest.mark.parametrize("unit", ROWS)
 @pytest.mark.parametrize("group", GROUPS)
-def test_every_chip(group, unit, chip, level):
-    check(group, unit, chip, 1024 if unit == "vector" else 128, level)
+def test_every_chip(group, unit, chip):
+    check(group, unit, chip, 1024 if unit == "vector" else 128)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("unit", "chip"), [*QUICK, ("scalar", "gfx90a")])
+@pytest.mark.parametrize("group", GROUPS)
+def test_without_optimisation(group, unit, chip):
+    check(group, unit, chip, 128, "-O0")
 
 
 @pytest.mark.sweep

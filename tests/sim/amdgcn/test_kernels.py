@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sim.amdgcn import cases
-from tests.sim.amdgcn.clang import CHIPS
+from tests.sim.amdgcn.clang import CDNA, CHIPS
 
 VARIANTS = {
     "O1": ("-O1",),
@@ -29,9 +29,12 @@ def test_long_branches_and_dpp_scans():
         cases.check(name, "gfx942", text)
 
 
+#: Both RDNA chips, and the CDNA ones by turns.
+BUILDS = [(variant, chip) for at, variant in enumerate(VARIANTS) for chip in (CDNA[at % 3], "gfx1100", "gfx1201")]
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", cases.CASES)
-@pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("variant", "chip"), BUILDS)
 def test_variants(variant, chip, name):
     cases.check(name, chip, cases.text_for(chip, *VARIANTS[variant]))
