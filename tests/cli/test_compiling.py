@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -68,6 +69,16 @@ def test_each_stage_prints(vyre, target):
         status, out, _ = vyre("emit", "add.json", "-t", target, "--stage", stage)
         assert (status, "add" in out) == (0, True)
         assert (out == vy.compile(kernels.add(), target).text) == (stage == stages[-1])
+
+
+@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
+def test_every_stage_is_dumped_and_timed(vyre, target):
+    status, out, err = vyre("emit", "add.json", "-t", target, "--stage", "all", "--time", "--without", "simplify")
+    stages = list(back_end(TARGETS[target].isa).STAGES)
+    assert (status, re.findall(r"^=== (\w+)", out, re.M)) == (0, stages)
+    assert "=== simplify: no change" in out
+    assert out.endswith(vy.compile(kernels.add(), target, without=["simplify"]).text)
+    assert re.findall(r"^(\w+) +[\d.]+ ms", err, re.M) == [*stages, "total"]
 
 
 @pytest.mark.parametrize(("target", "stage"), [("sm_80", "amdgcn"), ("gfx942", "ptx")])
