@@ -9,7 +9,7 @@ from typing import Any
 from .. import runtime
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
-from ..errors import DeviceError
+from ..errors import DeviceError, LaunchError
 from ..runtime.platforms import PLATFORMS
 from ..targets import TARGETS, Feature
 from . import sources
@@ -33,6 +33,12 @@ def add_commands(commands: Any) -> None:
     run.add_argument("--element-count", type=int, metavar="N", help="for a vyre kernel")
     run.add_argument("--device", choices=("auto", "cuda", "hip", "sim", "interpreter"), default="auto")
     run.add_argument("--max-steps", type=int, metavar="N", help="the simulators' limit on loops")
+    run.add_argument(
+        "--approximations",
+        choices=("nearest", "low", "high"),
+        default="nearest",
+        help="low and high simulate approximate instructions at their documented worst error",
+    )
     run.add_argument(
         "-o",
         "--output",
@@ -61,9 +67,13 @@ def _run(options: argparse.Namespace) -> int:
     arguments, inputs = read_arguments(parameters, options.arguments)
     launch = {"grid": options.grid, "element_count": options.element_count, "max_steps": options.max_steps}
     if options.device == "interpreter":
+        if options.approximations != "nearest":
+            problem = "the interpreter has no approximate instructions"
+            raise LaunchError(problem, where="--approximations", fix="use --device sim")
         result = runtime.interpret(descriptor, *arguments, **launch)
     else:
-        result = compile_source(options, descriptor).launch(*arguments, device=options.device, **launch)
+        kernel = compile_source(options, descriptor)
+        result = kernel.launch(*arguments, device=options.device, approximations=options.approximations, **launch)
     written = write_results(parameters, arguments, options.output, inputs)
     print(f"ran on {result.device}", *(f"wrote {path}" for path in written), sep="\n")
     return 0

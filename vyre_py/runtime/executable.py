@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..sim import amdgcn, ptx
 
 _DEVICES = ("auto", *(platform.device for platform in PLATFORMS.values()), "sim")
+_APPROXIMATIONS = ("nearest", "low", "high")
 _AMDGCN = re.compile(r"^[ \t]*\.(amdgcn_target|amdhsa_kernel)\b", re.MULTILINE)
 
 
@@ -58,15 +59,21 @@ class Executable:
         chips = targets_of(Isa.PTX) if self.platform.isa is Isa.PTX else [TARGETS[self.target]]
         return max(chip.max_shared_bytes for chip in chips)
 
-    def run(self, call: Call, device: str, workgroups: Any, max_steps: Any) -> tuple[str, Counters | None]:
+    def run(
+        self, call: Call, device: str, workgroups: Any, max_steps: Any, approximations: Any
+    ) -> tuple[str, Counters | None]:
         if self.platform.isa is Isa.AMDGCN:
             check_work_items(call.grid, call.block)
-        gpu = self._choose_gpu(call, device, wants_simulator=workgroups is not None or max_steps is not None)
+        if not isinstance(approximations, str) or approximations not in _APPROXIMATIONS:
+            fix = 'use "nearest", "low" or "high"'
+            raise LaunchError(f"{approximations!r} is not a choice", where="approximations", fix=fix)
+        wants_simulator = workgroups is not None or max_steps is not None or approximations != "nearest"
+        gpu = self._choose_gpu(call, device, wants_simulator)
         counters, record = None, None
         if gpu is None:
             from .simulation import simulate
 
-            counters, record = simulate(self, call, self._trap_symbol, workgroups, max_steps)
+            counters, record = simulate(self, call, self._trap_symbol, workgroups, max_steps, approximations)
         elif 0 not in call.grid:
             record = self._on_gpu.launch(gpu, call)
         if record and record[0]:
@@ -84,7 +91,8 @@ class Executable:
                 problem, where=where, fix=f'use "{own}", "sim" or "auto", or compile for the other vendor'
             )
         if device == own and wants_simulator:
-            raise LaunchError("workgroups and max_steps apply only to the simulator", where=where, fix='use "sim"')
+            problem = "approximations, workgroups and max_steps apply only to the simulator"
+            raise LaunchError(problem, where=where, fix='use "sim"')
         if device == "sim" or wants_simulator:
             return None
         try:

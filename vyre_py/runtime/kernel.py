@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ..descriptor import KernelDescriptor
 from ..errors import DescriptorError, SimulationError
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 #: A count for x, or for up to three axes.
 Extent = int | Sequence[int]
+Approximations = Literal["nearest", "low", "high"]
 
 
 class HasDescriptor(Protocol):
@@ -108,17 +109,19 @@ class Kernel:
         stream: Any = None,
         workgroups: Sequence[Extent] | None = None,
         max_steps: int | None = None,
+        approximations: Approximations = "nearest",
     ) -> LaunchResult:
         """Takes the scalars and host buffers in declared order, and writes in place.
 
-        `workgroups` runs only those of the grid, and `max_steps` moves the limit on loops; both mean the simulator.
+        `workgroups` runs only those of the grid, `max_steps` moves the limit on loops, and `approximations` moves
+        approximate instructions to their documented worst error. Each means the simulator.
         """
         from .calls import bind_declared
 
         call = bind_declared(self._emitted.signature, platform_of(self.target), arguments, grid, element_count, stream)
         call.lay_out(self._emitted.abi)
         try:
-            return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
+            return LaunchResult(*self._executable.run(call, device, workgroups, max_steps, approximations))
         except SimulationError as error:
             if source := self._emitted.sources.get(error.line or 0):
                 error._name_source(source)
@@ -142,7 +145,9 @@ def compile(
     line_info: bool = False,
 ) -> Kernel:
     """Verifies and compiles a descriptor, or anything with a `descriptor()` method. `without` names passes to skip."""
-    options = make_options(target, optimize, ulp_budget, max_registers=max_registers, without=without, line_info=line_info)
+    options = make_options(
+        target, optimize, ulp_budget, max_registers=max_registers, without=without, line_info=line_info
+    )
     return Kernel(compile_descriptor(descriptor_of(source), options))
 
 
@@ -162,12 +167,13 @@ class LoadedKernel:
         stream: Any = None,
         workgroups: Sequence[Extent] | None = None,
         max_steps: int | None = None,
+        approximations: Approximations = "nearest",
     ) -> LaunchResult:
         """Takes an array or a number for each of the entry's parameters. `block` defaults to the one it requires."""
         from .calls import bind_foreign
 
         call = bind_foreign(self._executable, arguments, grid, block, shared_bytes, stream)
-        return LaunchResult(*self._executable.run(call, device, workgroups, max_steps))
+        return LaunchResult(*self._executable.run(call, device, workgroups, max_steps, approximations))
 
 
 def load(text: str | bytes, *, entry: str | None = None) -> LoadedKernel:

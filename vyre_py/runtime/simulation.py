@@ -12,6 +12,7 @@ from ..descriptor import KernelDescriptor
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
 from ..errors import LaunchError
+from ..sim.approximations import Lean
 from ..sim.counters import Counters
 from ..sim.memory import GlobalMemory
 from .arrays import Array, host_bytes
@@ -42,7 +43,7 @@ def _limits(call: Call, workgroups: Any, max_steps: Any) -> dict[str, Any]:
 
 
 def simulate(
-    executable: Executable, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any
+    executable: Executable, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any, approximations: str
 ) -> tuple[Counters, list[int] | None]:
     """Returns the counters and the trap record."""
     memory, placed = _map(call)
@@ -50,8 +51,9 @@ def simulate(
     if 0 in call.grid:
         return Counters(), None
     program = executable.platform.simulator().Program(executable.module, memory)
+    lean = Lean[approximations.upper()]
     counters = program.run(
-        executable.entry_name, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, **limits
+        executable.entry_name, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, lean=lean, **limits
     )
     return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
 

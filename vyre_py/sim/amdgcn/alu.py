@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyre_py.sim.amdgcn import conversions, division, dpp, floating, integer, outputs, scalar, sdwa
+from vyre_py.sim.amdgcn import conversions, division, dpp, floating, integer, outputs, scalar, sdwa, transcendental
 from vyre_py.sim.amdgcn.chips import Chip
 from vyre_py.sim.amdgcn.operands import Operands
 from vyre_py.sim.amdgcn.operations import Operation, Plan
@@ -20,10 +20,11 @@ from vyre_py.sim.amdgcn.waves import Waves
 from vyre_py.sim.arrays import Array
 
 VECTOR = integer.OPERATIONS | floating.OPERATIONS | division.OPERATIONS | conversions.OPERATIONS
+VECTOR |= transcendental.OPERATIONS
 #: On CDNA, 16-bit instructions clear the high half of their result, but for these.
 _KEEPS_HIGH_HALF = re.compile(r"(fma|ma[cd]|mad[am]k|min3|max3|med3|div_fixup|bitop3)_\w16|(add|sub)_i16|ashr_pk_\w+")
 _TRAITS = {
-    Trait.TRANSCENDENTAL: re.compile("|".join(floating.TRANSCENDENTALS)),
+    Trait.TRANSCENDENTAL: re.compile("|".join(transcendental.OPERATIONS)),
     Trait.DIV_FMAS: re.compile(r"div_fmas_\w+"),
     Trait.SELECTS: re.compile(r"cndmask_b32"),
     # Those that use every bit of their sources. Any other may be picking out the part of a register that is sound.
@@ -38,6 +39,7 @@ _STATE: dict[str, Reader] = {
     "lane": lambda waves: waves.threads[:1],
     "active": lambda waves: waves.active,
     "mode": lambda waves: np.array(waves.mode),
+    "lean": lambda waves: np.array(waves.context.lean),
 }
 
 
@@ -56,10 +58,10 @@ def decode_scalar(name: str, operands: Operands) -> None:
 
 def decode_scalar_transcendental(name: str, operands: Operands) -> None:
     """RDNA 4's `v_s_` instructions, which take and give SGPRs."""
-    if name not in floating.TRANSCENDENTALS:
+    if name not in transcendental.OPERATIONS:
         raise Refusal(UNKNOWN)
     operands.step.traits |= Trait.VALU | Trait.TRANSCENDENTAL
-    operation = outputs.modified(name, floating.TRANSCENDENTALS[name], operands)
+    operation = outputs.modified(name, transcendental.OPERATIONS[name], operands)
     operands.step.run = _plain(operation, operands, vector=False).runner()
 
 

@@ -101,21 +101,6 @@ def _classify(bits: Array, classes: Array) -> Mask:
     return np.asarray(classes >> index & 1 == 1)
 
 
-def _approximate(function: Callable[..., Array], kind: str, name: str) -> Callable[..., Array]:
-    if kind == "f64":
-        # The hardware promises 2^29 ulp, so code that does not refine the result must not get away with it.
-        return lambda a: (bits_of(function(a)) >> 28 << 28).view(np.float64)
-    if kind == "f32" and name not in ("sin", "cos"):
-        return lambda a: flush(function(flush(a).astype(float)).astype(np.float32))
-    return lambda a: function(a.astype(float))
-
-
-def _sine(turns: Array) -> Array:
-    # Taking off the nearest half turn is exact, and leaves the zeros of the sine exact too.
-    halves = np.rint(2 * turns)
-    return np.where(turns == 0, turns, np.sin(2 * np.pi * (turns - halves / 2)) * (1 - 2 * (halves % 2)) + 0.0)
-
-
 def _negation(test: Callable[..., Array]) -> Callable[..., Array]:
     return lambda a, b: ~test(a, b)
 
@@ -134,24 +119,7 @@ COMPARISONS = _ORDERED | {f"n{name}": _negation(test) for name, test in _ORDERED
 COMPARISONS["u"] = lambda a, b: np.isnan(a) | np.isnan(b)
 COMPARISONS["o"] = _negation(COMPARISONS["u"])
 
-_FUNCTIONS: dict[str, tuple[str, Callable[..., Array]]] = {
-    "exp": ("f16 f32", np.exp2),
-    "log": ("f16 f32", np.log2),
-    "rcp": ("f16 f32 f64", np.reciprocal),
-    "rcp_iflag": ("f32", np.reciprocal),
-    "rsq": ("f16 f32 f64", lambda a: 1 / np.sqrt(a)),
-    "sqrt": ("f16 f32 f64", np.sqrt),
-    "sin": ("f16 f32", _sine),
-    "cos": ("f16 f32", lambda turns: _sine(0.25 - np.abs(turns - np.rint(turns)))),
-}
-TRANSCENDENTALS = {
-    f"{name}_{kind}": Operation((kind,), (kind,), _approximate(function, kind, name))
-    for name, (kinds, function) in _FUNCTIONS.items()
-    for kind in kinds.split()
-}
-
 OPERATIONS: dict[str, Operation] = {
-    **TRANSCENDENTALS,
     **family("f32 = f32 f32", mul_legacy_f32=_zero_wins, mul_dx9_zero_f32=_zero_wins),
     **family("f32 = f32 f32 f32", mad_f32=_unfused, madak_f32=_unfused, madmk_f32=_unfused),
     **family("f32 = f32 f32 old", mac_f32=_unfused),

@@ -15,7 +15,8 @@ class Operation(NamedTuple):
 
     Results and sources are types, in the order of the text. These stand for what the text leaves out: `scc`, `vcc` as a
     mask, `exec` as an integer, `old` for what the first result held, `lane` for each lane's number, `active` for the
-    lanes that count, `mode` for the MODE register, and `table` for the `bitop3` modifier.
+    lanes that count, `mode` for the MODE register, `lean` for the launch's `Lean`, and `table` for the `bitop3`
+    modifier.
     """
 
     results: tuple[str, ...]

@@ -19,6 +19,7 @@ from vyre_py.sim.amdgcn.symbols import Symbols
 from vyre_py.sim.amdgcn.syntax import Entry, Module
 from vyre_py.sim.amdgcn.waits import Waits
 from vyre_py.sim.amdgcn.waves import Context
+from vyre_py.sim.approximations import Lean
 from vyre_py.sim.batch import Dim3, batches
 from vyre_py.sim.counters import Counters
 from vyre_py.sim.faults import Fault
@@ -52,6 +53,7 @@ class Program:
         shared_bytes: int = 0,
         workgroups: Sequence[Dim3] | None = None,
         max_steps: int | None = None,
+        lean: Lean = Lean.NEAREST,
     ) -> Counters:
         """Run a kernel on its packed arguments, over the whole grid or only the chosen `workgroups` of it."""
         module, memory, entry = self._module, self._memory, self._entry(entry_name, params)
@@ -88,6 +90,7 @@ class Program:
                     bool(kernel.traits & Trait.SWAPS_IN_LDS),
                     local.LocalMemory(batch, scratch_bytes),
                     counters,
+                    lean,
                 )
                 waves = startup.start_waves(kernel, context, user)
                 Machine(kernel, waves, issued, max_steps or DEFAULT_MAX_STEPS).run(_checks(module))

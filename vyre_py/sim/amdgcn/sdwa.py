@@ -19,7 +19,7 @@ from vyre_py.sim.arrays import UNSIGNED
 _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 _MODIFIERS = frozenset(("dst_sel", "dst_unused", "src0_sel", "src1_sel"))
 _EXTENDED = re.compile(r"sext\((.*)\)")
-_KINDS = re.compile(r"mask|mode|\w(16|32)")
+_KINDS = re.compile(r"mask|mode|lean|\w(16|32)")
 
 
 def is_used(operands: Operands) -> bool:
@@ -58,6 +58,8 @@ def _writer(operands: Operands, kind: str) -> Writer:
 def _reader(operands: Operands, position: int, kind: str) -> Reader:
     if kind == "mode":
         return lambda waves: np.array(waves.mode)
+    if kind == "lean":
+        return lambda waves: np.array(waves.context.lean)
     if kind == "mask":
         return operands.source(operands.take(), kind)
     text, negated, absolute = values.split_signs(operands.take())

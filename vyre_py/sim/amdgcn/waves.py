@@ -14,6 +14,7 @@ from vyre_py.sim.amdgcn.coherence import VectorWrites
 from vyre_py.sim.amdgcn.registers import EXEC, Registers
 from vyre_py.sim.amdgcn.symbols import Symbols
 from vyre_py.sim.amdgcn.syntax import Entry, Module
+from vyre_py.sim.approximations import Lean
 from vyre_py.sim.arrays import Array, Mask, Threads
 from vyre_py.sim.batch import Batch
 from vyre_py.sim.counters import Counters
@@ -41,6 +42,7 @@ class Context:
     swaps_in_lds: bool
     scratch: LocalMemory
     counters: Counters
+    lean: Lean
 
 
 def to_words(flags: Mask) -> Array:

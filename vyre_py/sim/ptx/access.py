@@ -10,13 +10,12 @@ import numpy as np
 
 from vyre_py.sim import atomics
 from vyre_py.sim.arrays import ITEMS, Array, Mask, Poison, any_element, some
-from vyre_py.sim.ptx import floating
 from vyre_py.sim.ptx.convert import extend
 from vyre_py.sim.ptx.opcodes import BITS, DTYPES, FORMATS, INTEGERS, Opcode, Refusal
 from vyre_py.sim.ptx.operands import Address, Names, elements, expect
 from vyre_py.sim.ptx.spaces import SPACES, Space, UpdateIn, is_in, resolve
 from vyre_py.sim.ptx.state import SINK, Registers, Slot
-from vyre_py.sim.ptx.steps import Binder, Effect, Family, Step, formula
+from vyre_py.sim.ptx.steps import Binder, Effect, Family, Step, formula, paired
 
 _TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
 _VECTORS = {"v2": 2, "v4": 4, "v8": 8}
@@ -171,7 +170,7 @@ def _float_add(type_name: str) -> UpdateIn:
     form = FORMATS[type_name]
     exact = atomics.float_add(form)
     if type_name.endswith("x2"):
-        exact = atomics.Update(floating.paired(exact.combine))
+        exact = atomics.Update(paired(exact.combine))
     # The manual: f32 sums flush subnormals in global memory, but not in shared.
     in_global = atomics.float_add(form, flush=True) if type_name == "f32" else exact
     return lambda space: in_global if space == "global" else exact

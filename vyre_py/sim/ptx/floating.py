@@ -1,4 +1,4 @@
-"""Floating-point arithmetic. An `.approx` instruction gives the nearest value, which is within its stated error."""
+"""Floating-point arithmetic that is exactly rounded."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 from vyre_py.sim import floats
 from vyre_py.sim.arrays import Array
 from vyre_py.sim.floats import F32, F64, Format
+from vyre_py.sim.ptx import approximate
 from vyre_py.sim.ptx.opcodes import FORMATS, ROUNDINGS, Opcode
-from vyre_py.sim.ptx.steps import Binder, Family, formula
+from vyre_py.sim.ptx.steps import Binder, Family, elementwise, formula
 
 Function: TypeAlias = Callable[..., Array]
 
@@ -29,19 +30,6 @@ _ROUNDED: dict[str, tuple[floats.Operation, int, Collection[str]]] = {
 }
 _NEAREST_BY_DEFAULT = ("add", "sub", "mul")
 _SATURATING = ("add", "sub", "mul", "fma", "mad")
-_NARROW_TYPES = tuple(name for name in FORMATS if name != "f64")
-_APPROXIMATE: dict[str, tuple[Function, int, Collection[str]]] = {
-    "rcp": (np.reciprocal, 1, _FULL_TYPES),
-    "rsqrt": (lambda a: 1 / np.sqrt(a), 1, _FULL_TYPES),
-    "sqrt": (np.sqrt, 1, ("f32",)),
-    "sin": (np.sin, 1, ("f32",)),
-    "cos": (np.cos, 1, ("f32",)),
-    "lg2": (np.log2, 1, ("f32",)),
-    "ex2": (np.exp2, 1, _NARROW_TYPES),
-    "tanh": (np.tanh, 1, _NARROW_TYPES),
-    # This one is a * (1 / b), and a reciprocal too small to be normal is lost.
-    "div": (lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0.0, b), a / b), 2, ("f32",)),
-}
 _CLASSES: dict[str, Callable[[Array, Format], Array]] = {
     "finite": lambda magnitude, form: magnitude < form.infinity,
     "infinite": lambda magnitude, form: magnitude == form.infinity,
@@ -72,56 +60,25 @@ def followed_by(function: Function, clamp: Callable[[Array, Format], Array], for
     return lambda *operands: clamp(function(*operands), form)
 
 
-def paired(function: Function) -> Function:
-    """`function` on each half of registers that hold two 16-bit values."""
-    return lambda *operands: function(*[np.ascontiguousarray(bits).view(np.uint16) for bits in operands]).view(
-        np.uint32
-    )
-
-
 def _elementwise(opcode: Opcode, function: Function, type_name: str, arity: int) -> Binder:
     """Finish an instruction with what they all have in common: `.ftz`, and pairs packed in a register."""
-    form = FORMATS[type_name]
-    scalar = floats.flushing(function, form) if form is not F64 and opcode.flag("ftz") else function
-    return formula(paired(scalar) if type_name.endswith("x2") else scalar, type_name, *[type_name] * arity)
+    return elementwise(function, type_name, arity, flushes=type_name != "f64" and opcode.flag("ftz"))
 
 
 def _rounded(opcode: Opcode) -> Binder:
-    if opcode.name in _APPROXIMATE and "approx" in opcode.modifiers:
-        return _approximate(opcode)
+    if approximate.is_approximate(opcode):
+        return approximate.decode(opcode)
     operation, arity, types = _ROUNDED[opcode.name]
     type_name = opcode.one_of(types)
     form = FORMATS[type_name]
     modes = ROUNDINGS if type_name in _FULL_TYPES else ("rn",)
-    if opcode.name in _NEAREST_BY_DEFAULT:
-        mode = opcode.option(modes) or "rn"
-    else:
-        mode = "rn" if (opcode.name, form) == ("div", F32) and opcode.flag("full") else opcode.one_of(modes)
+    mode = (opcode.option(modes) or "rn") if opcode.name in _NEAREST_BY_DEFAULT else opcode.one_of(modes)
     function = floats.rounded(operation, form, ROUNDINGS[mode])
     if opcode.name in _SATURATING and form in (floats.F16, F32) and opcode.flag("sat"):
         function = followed_by(function, saturate, form)
     elif opcode.name == "fma" and form.size == 2 and opcode.flag("relu"):
         function = followed_by(function, rectify, form)
     return _elementwise(opcode, function, type_name, arity)
-
-
-def _approximate(opcode: Opcode) -> Binder:
-    opcode.require("approx")
-    real, arity, types = _APPROXIMATE[opcode.name]
-    type_name = opcode.one_of(types)
-    form = FORMATS[type_name]
-
-    def nearest(*operands: Array) -> Array:
-        return floats.narrow(real(*[floats.widen(bits, form) for bits in operands]), form)
-
-    def high_word_only(a: Array) -> Array:
-        result = nearest(a >> 32 << 32)
-        return np.where(floats.is_nan(result, F64), F64.nan, result) >> 32 << 32
-
-    if form is F64 and (opcode.name == "rcp" or "ftz" in opcode.modifiers):
-        opcode.require("ftz")
-        return formula(floats.flushing(high_word_only, F64), "f64", "f64")
-    return _elementwise(opcode, nearest, type_name, arity)
 
 
 def _sign(opcode: Opcode) -> Binder:
@@ -170,7 +127,7 @@ def _test(opcode: Opcode) -> Binder:
 
 
 INSTRUCTIONS: Family = {
-    **dict.fromkeys(_APPROXIMATE, _approximate),
+    **{name.partition(".")[0]: approximate.decode for name in approximate.APPROXIMATIONS},
     **dict.fromkeys(_ROUNDED, _rounded),
     "abs": _sign,
     "neg": _sign,

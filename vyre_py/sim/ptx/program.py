@@ -11,6 +11,7 @@ import numpy as np
 
 from vyre_py.errors import LaunchError, suggest
 from vyre_py.sim import local, shared
+from vyre_py.sim.approximations import Lean
 from vyre_py.sim.batch import MAX_THREADS, Dim3, batches
 from vyre_py.sim.counters import Counters
 from vyre_py.sim.memory import GlobalMemory
@@ -64,6 +65,7 @@ class Program:
         shared_bytes: int = 0,
         workgroups: Sequence[Dim3] | None = None,
         max_steps: int | None = None,
+        lean: Lean = Lean.NEAREST,
     ) -> Counters:
         """Run a kernel on its packed parameters, over the whole grid or only the chosen `workgroups` of it."""
         entry = self._entry(entry_name, params, block)
@@ -91,6 +93,7 @@ class Program:
                     counters,
                     frame.declared,
                     frame.givens,
+                    lean,
                 )
                 Machine(context, launch).run(kernel.blocks[0])
         by_opcode: Counter[str] = Counter()

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from vyre_py.sim.approximations import Lean
 from vyre_py.sim.arrays import Array, Mask, Poison, Threads, first, some
 from vyre_py.sim.batch import Batch
 from vyre_py.sim.counters import Counters
@@ -44,6 +45,7 @@ class Context:
     #: The name and dtype of the register in each slot.
     declared: Sequence[tuple[str, np.dtype[Any]]]
     givens: Mapping[Slot, Given]
+    lean: Lean
 
 
 class Poisoned(Exception):

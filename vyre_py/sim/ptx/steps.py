@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from vyre_py.sim import floats
 from vyre_py.sim.arrays import Array, Poison, either
-from vyre_py.sim.ptx.opcodes import Opcode
+from vyre_py.sim.ptx.opcodes import FORMATS, Opcode
 from vyre_py.sim.ptx.operands import Names, expect
 from vyre_py.sim.ptx.state import Poisoned, Registers, Slot
 
@@ -110,6 +111,19 @@ def formula(function: Callable[..., Array], result: str, *sources: str, rule: Po
         return Apply(function, names.result(operands[0], result), slots, rule)
 
     return bind
+
+
+def paired(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` on each half of registers that hold two 16-bit values."""
+    return lambda *operands: function(*[np.ascontiguousarray(bits).view(np.uint16) for bits in operands]).view(
+        np.uint32
+    )
+
+
+def elementwise(function: Callable[..., Array], type_name: str, arity: int, *, flushes: bool) -> Binder:
+    """A `formula` on floats of one type, which may be a packed pair."""
+    scalar = floats.flushing(function, FORMATS[type_name]) if flushes else function
+    return formula(paired(scalar) if type_name.endswith("x2") else scalar, type_name, *[type_name] * arity)
 
 
 def flags_of(poison: Poison) -> Array | np.bool_:

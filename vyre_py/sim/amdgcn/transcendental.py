@@ -1,0 +1,72 @@
+"""The transcendental instructions, with the worst errors that AMD's ISA guides allow them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vyre_py.sim.amdgcn.floating import FORMATS, bits_of, fma
+from vyre_py.sim.amdgcn.modes import flush
+from vyre_py.sim.amdgcn.operations import Operation
+from vyre_py.sim.approximations import Bound, Lean
+from vyre_py.sim.arrays import Array
+
+
+def _sine(turns: Array) -> Array:
+    # Taking off the nearest half turn is exact, and leaves the zeros of the sine exact too.
+    halves = np.rint(2 * turns)
+    return np.where(turns == 0, turns, np.sin(2 * np.pi * (turns - halves / 2)) * (1 - 2 * (halves % 2)) + 0.0)
+
+
+def _one_ulp(*exact_at: float) -> dict[str, Bound]:
+    """RDNA's guides give f16 0.51 ulp, and CDNA's a whole one."""
+    return dict.fromkeys(("f16", "f32"), Bound(ulp=1, is_exact=lambda a: np.isin(a, exact_at)))
+
+
+_SEED = {"f64": Bound(ulp=2**29)}
+_UNSTATED = dict.fromkeys(("f16", "f32"), Bound())
+_FUNCTIONS: dict[str, tuple[Callable[..., Array], dict[str, Bound]]] = {
+    "exp": (np.exp2, _one_ulp()),
+    "log": (np.log2, _one_ulp(1)),
+    "rcp": (np.reciprocal, _one_ulp(-2) | _SEED),
+    # The guides state no bound of its own. It is `v_rcp_f32` with other exceptions.
+    "rcp_iflag": (np.reciprocal, {"f32": Bound(ulp=1)}),
+    "rsq": (lambda a: 1 / np.sqrt(a), _one_ulp(4) | _SEED),
+    "sqrt": (np.sqrt, _one_ulp(4) | _SEED),
+    "sin": (_sine, _UNSTATED),
+    "cos": (lambda turns: _sine(0.25 - np.abs(turns - np.rint(turns))), _UNSTATED),
+}
+
+
+def _converging(a: Array, inverse: Array) -> Array:
+    """The guides also promise that from `v_rcp_f32`, one Newton step of two FMAs reaches the nearest value."""
+    nearest = np.reciprocal(a)
+    return np.where(fma(fma(-a, inverse, np.ones_like(a)), inverse, inverse) == nearest, inverse, nearest)
+
+
+def _operation(name: str, kind: str, true: Callable[..., Array], bound: Bound) -> Operation:
+    flushes = kind == "f32" and name not in ("sin", "cos")
+
+    def function(a: Array, side: Array) -> Array:
+        a, lean = flush(a) if flushes else a, Lean(int(side))
+        wide = a.astype(float)
+        if lean is Lean.NEAREST:
+            result = true(wide).astype(a.dtype)
+            if kind == "f64":
+                # Even here, code that does not refine the result must not get away with it.
+                result = (bits_of(result) >> 28 << 28).view(np.float64)
+        else:
+            result = bound.result(true(wide), [wide], FORMATS[a.itemsize], lean).view(a.dtype)
+            if (name, kind) == ("rcp", "f32"):
+                result = _converging(a, result)
+        return flush(result) if flushes else result
+
+    return Operation((kind,), (kind, "lean"), function)
+
+
+OPERATIONS = {
+    f"{name}_{kind}": _operation(name, kind, true, bound)
+    for name, (true, bounds) in _FUNCTIONS.items()
+    for kind, bound in bounds.items()
+}
