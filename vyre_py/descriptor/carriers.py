@@ -76,6 +76,13 @@ class Carriers:
                 differ = left.is_ambiguous or right.is_ambiguous or left.variable is not right.variable
                 self._certain.bind(name, right._replace(is_ambiguous=differ))
 
+    def allow_for_jumps(self, body: Arm) -> None:
+        """A loop's body may be left at any point, so any type that a name takes in it may be its last."""
+        for variable in body.assigned:
+            before = self._certain.get(variable.name)
+            if before and before.variable is not variable:
+                body.meanings[variable.name] = before._replace(is_ambiguous=True)
+
     def check_back_edge(self, body: Arm) -> None:
         for name, after in body.meanings.items():
             before = self._certain.get(name)

@@ -37,6 +37,8 @@ class VerifyErrorKind(Variant):
     WrongSubgroupSize = Unit()
     TooManyOps = Unit()
     MisplacedFastMath = Unit()
+    MisplacedView = Unit()
+    JumpOutsideLoop = Unit()
 
 
 @variant(newtype=True)

@@ -80,6 +80,8 @@ class KernelOp:
     result: UInt32 | None = None
     fast_math: tuple[FastMath, ...] = field(default=(), kw_only=True)
     source: SourceLine | None = field(default=None, kw_only=True)
+    #: The element type that it sees in each binding that it names. Empty: those that they declare.
+    views: tuple[DataType, ...] = field(default=(), kw_only=True)
 
     def result_id_count(self) -> int:
         return 0 if self.result is None else max(1, spec_of(self.kind).result_count(self.kind))

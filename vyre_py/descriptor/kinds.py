@@ -85,6 +85,9 @@ class KernelOpKind(Variant):
     LoadScalar = Unit()
     NumWorkgroups = Unit()
     CopyAsyncCommit = Unit()
+    StructuredLoop = Unit()
+    Break = Unit()
+    Continue = Unit()
     Convert: ClassVar[type[kinds.Convert]]
     Bitcast: ClassVar[type[kinds.Bitcast]]
     LoadVector: ClassVar[type[kinds.LoadVector]]
@@ -92,6 +95,7 @@ class KernelOpKind(Variant):
     LoadMatrix: ClassVar[type[kinds.LoadMatrix]]
     CopyAsync: ClassVar[type[kinds.CopyAsync]]
     CopyAsyncWait: ClassVar[type[kinds.CopyAsyncWait]]
+    Print: ClassVar[type[kinds.Print]]
 
 
 @variant()
@@ -260,3 +264,10 @@ class CopyAsyncWait(KernelOpKind):
     """Waits until at most `pending` of this invocation's committed groups of copies are unfinished."""
 
     pending: Byte
+
+
+@variant()
+class Print(KernelOpKind):
+    """A line for each invocation: these texts, with an operand between each and the next."""
+
+    texts: tuple[Name, ...]

@@ -71,6 +71,10 @@ def _mma_operands(kind: Any) -> tuple[Operand, ...]:
     return (VALUE,) * (MATRIX_SHAPES[kind.shape].factor_words + _sums(kind))
 
 
+def _printed_operands(kind: Any) -> tuple[Operand, ...]:
+    return (VALUE,) * (len(kind.texts) - 1)
+
+
 def _sums(kind: Any) -> int:
     return MATRIX_SHAPES[kind.shape].sums
 
@@ -124,9 +128,13 @@ _ROWS = {
     "LoadMatrix": OpSpec((READ, VALUE), _count, rules.load_matrix, _COLLECTIVE, **_NATIVE),
     "CopyAsync": OpSpec((READ, VALUE, WRITTEN, VALUE, VALUE), 0, rules.copy_async, _EFFECT, **_NATIVE),
     "CopyAsyncCommit CopyAsyncWait": OpSpec((), 0, _NOTHING, _EFFECT, **_NATIVE),
+    "StructuredLoop": OpSpec((BODY,), 0, _NOTHING, is_extension=True),
+    "Break Continue": OpSpec((), 0, _NOTHING, _EFFECT, is_extension=True),
+    "Print": OpSpec(_printed_operands, 0, rules.printed, _EFFECT, is_extension=True),
 }
 OP_TABLE = {name: spec for names, spec in _ROWS.items() for name in names.split()}
 
+LOOPS = frozenset(("StructuredForLoop", "StructuredLoop"))
 #: The binary operators that are subgroup ops under an older name.
 _SUBGROUP_OPERATORS = frozenset(("Shuffle", "Ballot", "WaveReduce", "WaveBroadcast"))
 

@@ -41,6 +41,7 @@ class Node:
     args: Sequence[Ref] = ()
     arg_types: Sequence[ValueType] = ()
     results: Sequence[Ref] = ()
+    #: As the op sees them: a view has its own element type and count.
     bindings: Sequence[BindingSlot] = ()
     bodies: Sequence[list[Node]] = ()
     #: An id's axis, a Literal's `LiteralValue`, a carrier op's `Variable`, or the `Ref` of a loop's index.
@@ -61,12 +62,18 @@ class ResolvedKernel:
     descriptor: KernelDescriptor
     body: list[Node]
     variables: list[Variable] = field(default_factory=list)
+    #: Whether it has a `StructuredLoop`, a `Break` or a `Continue`.
+    has_jumps: bool = False
 
     def nodes(self) -> Iterator[Node]:
-        """Every node, in program order."""
-        pending = self.body[::-1]
-        while pending:
-            node = pending.pop()
-            yield node
-            for body in reversed(node.bodies):
-                pending.extend(reversed(body))
+        return walk(self.body)
+
+
+def walk(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Every node at any depth, in program order."""
+    pending = list(reversed(nodes))
+    while pending:
+        node = pending.pop()
+        yield node
+        for body in reversed(node.bodies):
+            pending.extend(reversed(body))

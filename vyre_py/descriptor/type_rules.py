@@ -146,6 +146,10 @@ def copy(site: Site) -> Typing:
     return (site.types[0],), (site.types[0],)
 
 
+def printed(site: Site) -> Typing:
+    return tuple(_one_of(_SCALARS, type_, "a printed value") for type_ in site.types), ()
+
+
 def refuse(fix: str) -> Rule:
     def rule(site: Site) -> Typing:
         raise NoMeaning("it has no meaning outside the Rust runtime", fix)

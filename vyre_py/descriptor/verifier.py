@@ -18,8 +18,9 @@ from .kinds import KernelOpKind
 from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec
 from .resolved import Node, Ref, ResolvedKernel
 from .scoped import ScopedDict
-from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, Site, WrongSubgroup
+from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, RuleError, Site, WrongSubgroup
 from .value_types import LITERAL_TYPES, STORAGE, U32, Family, ValueType
+from .views import view_of
 
 #: A body may be entered by several ops, so a small file can describe a vast kernel.
 MAX_OPS = 1_000_000
@@ -41,7 +42,7 @@ def resolve(descriptor: KernelDescriptor) -> ResolvedKernel:
         raise _rejection(errors)
     if walk.refusal:
         raise walk.refusal
-    return ResolvedKernel(descriptor, walk.root, list(walk.carriers.variables.values()))
+    return ResolvedKernel(descriptor, walk.root, list(walk.carriers.variables.values()), walk.has_jumps)
 
 
 def _rejection(errors: list[VerifyError]) -> EmitError:
@@ -84,6 +85,9 @@ class _Walk:
         self.refusal: EmitError | None = None
         self.carriers = Carriers()
         self.root: list[Node] = []
+        self.has_jumps = False
+        #: For each loop around the op being checked, whether it has a `Break` or a `Continue` so far.
+        self._is_left_early: list[bool] = []
         self._bindings = {binding.slot: binding for binding in descriptor.bindings.slots}
         self._values: ScopedDict[int, Ref] = ScopedDict()
         self._loops: ScopedDict[str, Ref] = ScopedDict()
@@ -129,7 +133,11 @@ class _Walk:
             node = Node(op.kind, path, index, op.source)
             spec = OP_TABLE[op.kind.variant_name]
             children, is_whole = self._decode(op, spec, node, frame)
-            if is_whole:
+            if is_whole and op.views:
+                is_whole = self._take_views(op, node)
+            if op.kind is KernelOpKind.Break or op.kind is KernelOpKind.Continue:
+                self._jump(node)
+            elif is_whole:
                 self._infer(spec, node)
             elif isinstance(op.kind, KernelOpKind.LoopCarrierInit):
                 self._faulty_carriers.add(op.kind.name)
@@ -197,6 +205,26 @@ class _Walk:
             fix = "put them on a BinOpKind, a UnOpKind or an Fma"
             self._report(node, Kind.MisplacedFastMath, "this op takes no fast-math flags", fix)
 
+    def _take_views(self, op: KernelOp, node: Node) -> bool:
+        if len(op.views) != len(node.bindings) or isinstance(op.kind, KernelOpKind.AsyncLoad | KernelOpKind.AsyncStore):
+            fix = "give a type for each binding whose elements it counts"
+            self._report(node, Kind.MisplacedView, f"this op cannot take {len(op.views)} views", fix)
+            return False
+        try:
+            node.bindings = [
+                view_of(*each, self.descriptor.profile) for each in zip(node.bindings, op.views, strict=True)
+            ]
+        except RuleError as error:
+            self._report_broken_rule(node, error)
+            return False
+        return True
+
+    def _jump(self, node: Node) -> None:
+        if self._is_left_early:
+            self.has_jumps = self._is_left_early[-1] = True
+        else:
+            self._report(node, Kind.JumpOutsideLoop, "no loop encloses this op", "use Return to end the invocation")
+
     def _report_count(self, node: Node, wanted: int, got: int) -> None:
         if node.kind is KernelOpKind.Literal and not got:
             self._report(node, Kind.LiteralOpMissingPoolOperand, "it names no literal", "give the pool index")
@@ -239,14 +267,17 @@ class _Walk:
             site = Site(node.kind, types, node.bindings, profile, self.descriptor.subgroup_size)
             node.arg_types, results = spec.rule(site)
             node.results = [Ref(type_) for type_ in results]
-        except Mismatch as error:
-            self._report(node, Kind.TypeMismatch, error.problem, error.fix)
-        except WrongSubgroup as error:
-            self._report(node, Kind.WrongSubgroupSize, error.problem, error.fix)
-        except Misuse as error:
-            self._report(node, Kind.InvalidBinding(error.slot), error.problem, error.fix)
-        except NoMeaning as error:
+        except RuleError as error:
+            self._report_broken_rule(node, error)
+
+    def _report_broken_rule(self, node: Node, error: RuleError) -> None:
+        if isinstance(error, NoMeaning):
             self._refuse(error, node.place)
+        elif isinstance(error, Misuse):
+            self._report(node, Kind.InvalidBinding(error.slot), error.problem, error.fix)
+        else:
+            kind = Kind.WrongSubgroupSize if isinstance(error, WrongSubgroup) else Kind.TypeMismatch
+            self._report(node, kind, error.problem, error.fix)
 
     def _infer_from_surroundings(self, node: Node) -> None:
         kind = node.kind
@@ -278,14 +309,11 @@ class _Walk:
             node.detail = Ref(U32)
             self._loops.enter()
             self._loops.bind(node.kind.loop_var, node.detail)
-            body, arm = self._arm(frame, children[0])
+            self._loop(node, frame, children[0])
             self._loops.leave()
-            node.bodies, node.assigned = (body,), tuple(arm.assigned)
-            try:
-                self.carriers.check_back_edge(arm)
-            except Mismatch as error:
-                self._report(node, Kind.TypeMismatch, error.problem, error.fix)
-            self.carriers.join(arm, None)
+        elif node.kind is KernelOpKind.StructuredLoop:
+            self.has_jumps = True
+            self._loop(node, frame, children[0])
         elif node.kind in (KernelOpKind.StructuredIfThen, KernelOpKind.StructuredIfThenElse):
             body, arm = self._arm(frame, children[0])
             other_body, other = self._arm(frame, children[1]) if children[1:] else ([], None)
@@ -293,6 +321,18 @@ class _Walk:
             self.carriers.join(arm, other)
         else:
             node.bodies = (self._body(frame.body.child_bodies[children[0]], (*frame.path, children[0])),)
+
+    def _loop(self, node: Node, frame: _Frame, child: int) -> None:
+        self._is_left_early.append(False)
+        body, arm = self._arm(frame, child)
+        if self._is_left_early.pop():
+            self.carriers.allow_for_jumps(arm)
+        node.bodies, node.assigned = (body,), tuple(arm.assigned)
+        try:
+            self.carriers.check_back_edge(arm)
+        except Mismatch as error:
+            self._report_broken_rule(node, error)
+        self.carriers.join(arm, None)
 
     def _arm(self, frame: _Frame, child: int) -> tuple[list[Node], Arm]:
         """Walks a body that may not run, so that its ids are not visible after it."""

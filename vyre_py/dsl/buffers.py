@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Profile
-from ..descriptor.type_rules import COMPARING_ATOMICS
+from ..descriptor.type_rules import COMPARING_ATOMICS, alignment_of
+from ..descriptor.value_types import element_size
+from ..descriptor.views import view_of
 from .dtypes import Constant, DType, bf16, checked_dtype, f16, u32, u64
 from .lines import at_user_line, misuse, refusing_other_operators
 from .recorder import Id, Recorder
@@ -33,6 +36,14 @@ class Buffer:
     @property
     def length(self) -> Value:
         return Value(self._recorder, self._recorder.op(KernelOpKind.BufferLength, self._binding)[0], u32)
+
+    def view(self, type: DType) -> Buffer:
+        """The same bytes as elements of another type. The launch checks that the argument is aligned for them."""
+        recorder, slot, element = self._recorder, self._binding.slot, checked_dtype(type).data_type
+        size: Any = element_size(element)
+        if alignment_of(recorder.bindings[slot], recorder.profile) < size:
+            recorder.bindings[slot] = replace(recorder.bindings[slot], align=size)
+        return Buffer(recorder, view_of(recorder.bindings[slot], element, recorder.profile), type)
 
     def __getitem__(self, index: Operand) -> Value:
         if self.type in (f16, bf16):  # Rust's load would widen it

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 from ..descriptor import (
     BindingLayout,
@@ -61,7 +62,8 @@ class KernelBuilder:
 
     @at_user_line
     def descriptor(self) -> KernelDescriptor:
-        return replace(self._header, body=self._recorder.root())
+        bindings = BindingLayout(tuple(self._recorder.bindings.values()))
+        return replace(self._header, bindings=bindings, body=self._recorder.root())
 
     # Declarations. Scalars and buffers are the launch's arguments, in this order.
 
@@ -108,8 +110,8 @@ class KernelBuilder:
     ) -> BindingSlot:
         slot = next(self._shared_slots if memory is MemoryClass.Shared else self._host_slots)
         binding = BindingSlot(slot, checked_dtype(dtype).data_type, length, memory, access, name, **promises)
-        bindings = BindingLayout((*self._header.bindings.slots, binding))
-        self._header = self._checked(replace(self._header, bindings=bindings))
+        self._checked(replace(self._header, bindings=BindingLayout((*self._recorder.bindings.values(), binding))))
+        self._recorder.bindings[slot] = binding
         return binding
 
     @staticmethod
@@ -257,8 +259,15 @@ class KernelBuilder:
             yield
         del ops[-2]
 
-    def loop(self, start: Operand, stop: Operand | None = None) -> AbstractContextManager[Value]:
-        """`with builder.loop(stop) as i`, or `loop(start, stop)`: a run-time loop over a u32 range."""
+    @overload
+    def loop(self) -> AbstractContextManager[None]: ...
+    @overload
+    def loop(self, start: Operand, stop: Operand | None = None) -> AbstractContextManager[Value]: ...
+    def loop(self, start: Operand | None = None, stop: Operand | None = None) -> AbstractContextManager[Value | None]:
+        """`with builder.loop(stop) as i`, or `loop(start, stop)`, counts over a u32 range. `loop()` runs until left."""
+        if start is None and stop is None:
+            return Block(self._recorder, self._recorder.child(KernelOpKind.StructuredLoop, []))
+        start = 0 if start is None else start
         return Block(self._recorder, self._loop(start, stop))
 
     @contextmanager
@@ -273,6 +282,14 @@ class KernelBuilder:
         """Names a stretch of the kernel, as a comment in the assembly. Its values stay usable after it."""
         return Block(self._recorder, self._recorder.child(KernelOpKind.Region(name), [], always_runs=True))
 
+    def break_(self) -> None:
+        """Leaves the innermost loop."""
+        self._recorder.jump(KernelOpKind.Break)
+
+    def continue_(self) -> None:
+        """Goes on to the next iteration of the innermost loop."""
+        self._recorder.jump(KernelOpKind.Continue)
+
     def return_(self) -> None:
         self._recorder.op(KernelOpKind.Return)
 
@@ -280,6 +297,18 @@ class KernelBuilder:
     def trap(self, tag: str, address: Operand = 0) -> None:
         """Ends the invocation, and makes the launch raise `TrapError`."""
         self._recorder.op(KernelOpKind.Trap(tag), self._id(address, u32))
+
+    @at_user_line
+    def print(self, *parts: str | Operand) -> None:
+        """A line for each invocation, which the launch writes to `sys.stdout`. Nothing is put between the parts."""
+        texts, ids = [""], []
+        for part in parts:
+            if isinstance(part, str | numbers.Real):
+                texts[-1] += str(part)
+            else:
+                ids.append(self._id(part, None))
+                texts.append("")
+        self._recorder.op(KernelOpKind.Print(tuple(texts)), *ids)
 
     def _id(self, operand: Operand, dtype: DType | None) -> Id:
         return id_in(self._recorder, as_value(self._recorder, operand, dtype))

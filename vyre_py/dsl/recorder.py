@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from ..descriptor import (
     BindingSlot,
     BindingVisibility,
+    DataType,
     FastMath,
     KernelBody,
     KernelOp,
@@ -19,9 +20,10 @@ from ..descriptor import (
     Profile,
     SourceLine,
 )
-from ..descriptor.op_table import READ, UPDATED, WRITTEN, op_name, spec_of
+from ..descriptor.op_table import LOOPS, READ, UPDATED, WRITTEN, op_name, spec_of
 from ..descriptor.type_rules import RuleError, Site
 from ..descriptor.value_types import LITERAL_TYPES, Family, ValueType
+from ..descriptor.views import views_for
 from .lines import at_user_line, misuse, user_line
 
 T = TypeVar("T")
@@ -45,6 +47,7 @@ class Id(NamedTuple):
 @dataclass(slots=True)
 class _Body:
     scope: Scope
+    is_in_loop: bool = False
     ops: list[KernelOp] = field(default_factory=list)
     children: list[KernelBody] = field(default_factory=list)
     literals: dict[LiteralValue, int] = field(default_factory=dict)
@@ -87,6 +90,8 @@ class Recorder:
         #: Says where the op being written comes from.
         self.locate: Callable[[], SourceLine | None] = lambda: None
         self._fast_math: tuple[FastMath, ...] = ()
+        #: By slot. A view may raise the alignment that one asks of its argument.
+        self.bindings: dict[int, BindingSlot] = {}
 
     @property
     def scope(self) -> Scope:
@@ -96,6 +101,11 @@ class Recorder:
     def ops(self) -> list[KernelOp]:
         """Those of the body being written."""
         return self._bodies[-1].ops
+
+    def jump(self, kind: KernelOpKind) -> None:
+        if not self._bodies[-1].is_in_loop:
+            raise misuse(f"`{kind.variant_name.lower()}_` is outside any loop", "put it inside `with builder.loop():`")
+        self.op(kind)
 
     def fresh_name(self, stem: str) -> str:
         return f"{stem}{next(self._names)}"
@@ -118,10 +128,11 @@ class Recorder:
         operands: Sequence[int],
         types: Sequence[ValueType] = (),
         flags: tuple[FastMath, ...] = (),
+        views: tuple[DataType, ...] = (),
     ) -> list[Id]:
         results = [Id(next(self._ids), type_) for type_ in types]
         first = results[0].number if results else None
-        self.ops.append(KernelOp(kind, tuple(operands), first, fast_math=flags, source=self.locate()))
+        self.ops.append(KernelOp(kind, tuple(operands), first, fast_math=flags, source=self.locate(), views=views))
         return results
 
     def op(self, kind: KernelOpKind, *operands: Id | BindingSlot | int) -> list[Id]:
@@ -145,7 +156,8 @@ class Recorder:
             raise misuse(f"{op_name(kind)}: {error.problem}", error.fix) from None
         numbers = [x.number if isinstance(x, Id) else x.slot if isinstance(x, BindingSlot) else x for x in operands]
         is_float = spec.takes_fast_math and types[0].family is Family.FLOAT
-        return self.write(kind, numbers, results, self._fast_math if is_float else ())
+        views = views_for(bindings, self.bindings)
+        return self.write(kind, numbers, results, self._fast_math if is_float else (), views)
 
     @contextmanager
     def flagged(self, flags: tuple[FastMath, ...]) -> Iterator[None]:
@@ -159,7 +171,8 @@ class Recorder:
     def child(self, kind: KernelOpKind, operands: Sequence[int], *, always_runs: bool = False) -> Iterator[None]:
         """Records a body, then the op that enters it. If the block raises, neither is kept."""
         parent = self._bodies[-1]
-        body = _Body(parent.scope if always_runs else Scope(user_line()))
+        is_loop = kind.variant_name in LOOPS
+        body = _Body(parent.scope if always_runs else Scope(user_line()), is_loop or parent.is_in_loop)
         self._bodies.append(body)
         try:
             yield

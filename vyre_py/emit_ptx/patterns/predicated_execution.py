@@ -18,7 +18,7 @@ __all__ = ["analyze"]
 _MAX_OPS = 4
 _WITHOUT_CODE = ("Literal", "Copy", "LoopIndex", "Region", "StructuredBlock")
 #: These become loops or branches themselves.
-_UNPREDICABLE = ("StructuredForLoop", "AsyncLoad", "AsyncStore", "Trap")
+_UNPREDICABLE = ("StructuredForLoop", "StructuredLoop", "Break", "Continue", "Print", "AsyncLoad", "AsyncStore", "Trap")
 
 
 @dataclass(frozen=True, slots=True)

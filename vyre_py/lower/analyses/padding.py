@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from .. import opcodes as k
 from ..ir import Buffer, Function
 from .lanes import Trace, Visit, accesses_of, lane_bytes
 from .traffic import BANK_BYTES, ROW_BYTES, Cluster, phases, wavefronts, ways
@@ -33,8 +34,9 @@ def choose_paddings(function: Function, buffers: Container[Buffer]) -> dict[Buff
     # Accesses that the trace found no lane for still get new addresses, so they count here.
     widest: dict[Buffer, int] = defaultdict(int)
     for op in function.body.walk():
-        for access, _ in accesses_of(op):
-            widest[access.buffer] = max(widest[access.buffer], lane_bytes(op, access))
+        for access, address in accesses_of(op):
+            step = address.op.attr[1] if address.op and address.op.code is k.ADDRESS else 0  # a view's may be wider
+            widest[access.buffer] = max(widest[access.buffer], lane_bytes(op, access), step)
     chosen = {buffer: _choose(each, max(widest[buffer], buffer.element_size)) for buffer, each in visits.items()}
     return {buffer: padding for buffer, padding in chosen.items() if padding}
 

@@ -16,7 +16,8 @@ _KINDS = {
         "Atomic AsyncLoad AsyncStore CopyAsync"
     ),
     "control_flow": (
-        "StructuredIfThen StructuredIfThenElse StructuredForLoop StructuredBlock Region Barrier Return Trap Resume "
+        "StructuredIfThen StructuredIfThenElse StructuredForLoop StructuredLoop Break Continue Print "
+        "StructuredBlock Region Barrier Return Trap Resume "
         "LoopCarrier LoopCarrierInit LoopCarrierEnd"
     ),
     "subgroup": "SubgroupBallot SubgroupShuffle SubgroupBroadcast SubgroupAdd SubgroupReduce",

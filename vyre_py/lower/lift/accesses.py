@@ -13,7 +13,7 @@ from ..builder import Builder, Values
 from ..ir import I32, I64, TRUE, Access, Block, Function, Op, Space, Value
 from ..rewrites.dead_code import prune
 from ..rewrites.rewriter import Rewriter
-from ..translate.memory import bounds_test
+from ..translate.memory import bounds_test, step_of
 
 #: How far into a guard's tree of `and` its bounds test is looked for.
 _REACH = 4
@@ -63,9 +63,11 @@ def _index(b: Builder, address: Value, access: Access) -> Value:
     """An unsigned i32, or in a native kernel perhaps an i64."""
     assert address.op and address.op.code is k.ADDRESS
     (index,), (buffer, step) = address.op.args, address.op.attr
-    scale, offset = step // buffer.element_size, access.offset // buffer.element_size
+    size = step_of(access)
+    scale, offset = step // size, access.offset // size
+    is_short = buffer.length is not None and buffer.length * buffer.element_size // size <= I32.mask
     # Any index that the kernel may use then fits 32 bits, so a sum that wraps there is right.
-    if b.function.flushes or buffer.space is Space.SHARED or buffer.length is not None:
+    if b.function.flushes or buffer.space is Space.SHARED or is_short:
         index = b(k.NARROW, index) if index.type is I64 else index
     elif scale == 1 and (signed := index.made_by(k.SEXT)) and 0 <= offset < b.range_of(signed[0]).alignment:
         return b(k.SEXT, b(k.ADD, signed[0], offset))

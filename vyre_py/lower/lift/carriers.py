@@ -55,9 +55,9 @@ class Carriers:
                 carrier = self.of[result] = wanted if wanted and wanted not in taken else Carrier()
                 taken.add(carrier)
                 for child in op.blocks:
-                    self.of.setdefault(child.yields[position], carrier)
-                if op.code is k.FOR:
-                    self.of.setdefault(op.args[2 + position], carrier)
+                    self.of.setdefault(child.yields[position - len(op.results)], carrier)
+                if op.code is not k.IF:
+                    self.of.setdefault(op.args[position - len(op.results)], carrier)
             for child in reversed(op.blocks):
                 self._plan(child)
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from ...descriptor import KernelDescriptor, KernelOpKind as Kind, value_types as vt
 from ...descriptor.resolved import ResolvedKernel
 from .. import opcodes as k
-from ..ir import BOOL, I32, Block, Function, Op, Opcode, Value
+from ..analyses.flow import carried
+from ..ir import BOOL, I32, TRUE, Block, Function, Op, Opcode, Value
 from . import computation, memory, small_floats
 from .accesses import index_accesses
 from .carriers import Carrier, Carriers, Scope
@@ -42,19 +43,23 @@ class _Lifter:
         self.loop_count = 0
         self.control: dict[Opcode, Callable[[Op], object]] = {
             k.IF: self._if,
-            k.FOR: self._for,
+            k.FOR: self._loop,
+            k.LOOP: self._loop,
             k.EXIT: self._exit,
             k.TRAP: self._trap,
         }
 
     def block(self, block: Block) -> None:
+        outer = self.s.script.source
         for op in block.ops:
+            self.s.script.source = op.source
             if op.code in computation.FORMULAS:
                 self._compute(op)
             elif op.code in _HANDLERS:
                 self.s.terms.update(zip(op.results, _HANDLERS[op.code](self.s, op), strict=True))
             else:
                 self.control[op.code](op)
+        self.s.script.source = outer
 
     def _compute(self, op: Op) -> None:
         s, (value,) = self.s, op.results
@@ -80,7 +85,7 @@ class _Lifter:
         self.scope, script.current = outer_scope, outer
 
     def _yield(self, block: Block, carriers: list[Carrier]) -> None:
-        for carrier, value in zip(carriers, block.yields, strict=True):
+        for carrier, value in zip(carriers, block.yields[len(block.yields) - len(carriers) :], strict=True):
             if not (block.always_exits and carrier.type):
                 self.carriers.assign(carrier, value, self.scope)
 
@@ -122,19 +127,27 @@ class _Lifter:
         self._compute(op)
         return op.results[0]
 
-    def _for(self, op: Op) -> None:
+    def _loop(self, op: Op) -> None:
         s, (block,), carriers = self.s, op.blocks, [self.carriers.of[result] for result in op.results]
-        name, (index, *carried) = f"i{self.loop_count}", block.params
+        name, is_counted = f"i{self.loop_count}", op.code is k.FOR
         self.loop_count += 1
-        for carrier, value in zip(carriers, op.args[2:], strict=True):
-            self.carriers.assign(carrier, value, self.scope, is_entering=True)
+        for carrier, (_, first, _) in zip(carriers, carried(op), strict=True):
+            self.carriers.assign(carrier, first, self.scope, is_entering=True)
         with self._nested(block) as body:
-            s.terms[index] = s.script.value(Kind.LoopIndex(name), vt.U32)
-            for carrier, param in zip(carriers, carried, strict=True):
+            if is_counted:
+                s.terms[block.params[0]] = s.script.value(Kind.LoopIndex(name), vt.U32)
+            for carrier, (param, _, _) in zip(carriers, carried(op), strict=True):
                 self.carriers.read(carrier, param, self.scope)
             self.block(block)
             self._yield(block, carriers)
-        s.script.do(Kind.StructuredForLoop(name), *(s.exact(bound, vt.U32) for bound in op.args[:2]), body)
+            if not is_counted and block.yields[0] is not TRUE:
+                with self._nested(block) as leaving:
+                    s.script.do(Kind.Break)
+                self._branch(block.yields[0], [], leaving)
+        if is_counted:
+            s.script.do(Kind.StructuredForLoop(name), *(s.exact(bound, vt.U32) for bound in op.args[:2]), body)
+        else:
+            s.script.do(Kind.StructuredLoop, body)
         for carrier, result in zip(carriers, op.results, strict=True):
             self.carriers.read(carrier, result, self.scope)
 

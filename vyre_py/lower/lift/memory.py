@@ -9,6 +9,7 @@ from ...descriptor.value_types import STORAGE, Family, ValueType
 from .. import opcodes as k
 from ..ir import Access, Op, Opcode, Value
 from ..translate.conversions import is_small_float, register_type
+from ..translate.memory import binding_of
 from . import small_floats, vectors
 from .kinds import DATA_TYPES
 from .script import Term
@@ -31,12 +32,12 @@ _ATOMICS = {
 
 def _place(s: State, access: Access, index: Value) -> tuple[BindingSlot, Term]:
     if s.function.signature.profile is Profile.Vyre:
-        return s.binding(access.buffer), s.leading(index, vt.U32)
+        return binding_of(access), s.leading(index, vt.U32)
     # A native op extends its index by the index's own sign.
     if signed := index.made_by(k.SEXT):
-        return s.binding(access.buffer), s.leading(signed[0], vt.I32)
+        return binding_of(access), s.leading(signed[0], vt.I32)
     (index,) = index.made_by(k.ZEXT) or (index,)
-    return s.binding(access.buffer), s.leading(index, s.natural(index) if index.type.bits == 64 else vt.U32)
+    return binding_of(access), s.leading(index, s.natural(index) if index.type.bits == 64 else vt.U32)
 
 
 def _is_one_element(access: Access, element: ValueType) -> bool:

@@ -54,7 +54,9 @@ class Original:
         writer.write((replace(descriptor, body=KernelBody()), *self.kinds))
         #: Whether it goes beyond Rust's ops and fields, so that the result may too.
         self.has_extensions = (
-            writer.saw_extension or any(use.flags for use in self.uses) or any(each.width == 64 for each in literals)
+            writer.saw_extension
+            or any(op.fast_math or op.views or op.source for op in descriptor.ops_iter())
+            or any(each.width == 64 for each in literals)
         )
         #: Rust cannot read JSON that has an infinite or NaN literal.
         self.is_readable_by_rust = not self.has_extensions and all(math.isfinite(each.value) for each in literals)

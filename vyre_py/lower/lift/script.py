@@ -5,13 +5,14 @@ Only what an effect depends on is written. So the lifter may spell a value in se
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...descriptor import BindingSlot, FastMath, KernelBody, KernelOp, KernelOpKind, LiteralValue
+from ...descriptor import BindingSlot, FastMath, KernelBody, KernelOp, KernelOpKind, LiteralValue, SourceLine
 from ...descriptor.op_table import spec_of
 from ...descriptor.value_types import LITERAL_TYPES, ValueType
+from ...descriptor.views import views_for
 
 
 class Inexpressible(Exception):
@@ -27,7 +28,7 @@ class Term:
 
 
 class Statement:
-    __slots__ = ("fast_math", "is_live", "kind", "operands", "results")
+    __slots__ = ("fast_math", "is_live", "kind", "operands", "results", "source")
 
     def __init__(self, kind: KernelOpKind | None, operands: Sequence[Operand], types: Sequence[ValueType]) -> None:
         #: None stands for an op that descriptors lack, which is harmless while nothing needs it.
@@ -35,6 +36,7 @@ class Statement:
         self.operands = operands
         self.results = [Term(type_, self) for type_ in types]
         self.fast_math: tuple[FastMath, ...] = ()
+        self.source: SourceLine | None = None
         self.is_live = False
 
 
@@ -47,6 +49,8 @@ class Script:
         self.allows_extensions = allows_extensions
         self.root: Body = []
         self.current = self.root
+        #: The line that new statements get.
+        self.source: SourceLine | None = None
         #: What the live statements use. Effects come in program order.
         self.kinds: dict[KernelOpKind, None] = {}
         self.slots: set[int] = set()
@@ -54,6 +58,7 @@ class Script:
 
     def values(self, kind: KernelOpKind | None, types: Sequence[ValueType], *operands: Operand) -> list[Term]:
         statement = Statement(kind, operands, types)
+        statement.source = self.source
         self.current.append(statement)
         return statement.results
 
@@ -91,14 +96,15 @@ class Script:
                     self.slots.add(operand.slot)
         return results
 
-    def write(self) -> KernelBody:
-        return _Writer().body(self.root)
+    def write(self, declared: Mapping[int, BindingSlot]) -> KernelBody:
+        return _Writer(declared).body(self.root)
 
 
 class _Writer:
     """Numbers the whole kernel from one counter, as Rust does. Every literal goes in the root's pool."""
 
-    def __init__(self) -> None:
+    def __init__(self, declared: Mapping[int, BindingSlot]) -> None:
+        self._declared = declared
         self._ids: dict[Term, int] = {}
         self._homes: dict[Term, list[KernelOp]] = {}
         self._root: list[KernelOp] = []
@@ -137,4 +143,6 @@ class _Writer:
         first = len(self._ids) if statement.results else None
         for term in statement.results:
             self._ids[term], self._homes[term] = len(self._ids), ops
-        ops.append(KernelOp(statement.kind, tuple(numbers), first, fast_math=statement.fast_math))
+        views = views_for([each for each in statement.operands if isinstance(each, BindingSlot)], self._declared)
+        flags, source = statement.fast_math, statement.source
+        ops.append(KernelOp(statement.kind, tuple(numbers), first, fast_math=flags, source=source, views=views))

@@ -16,7 +16,7 @@ from .state import State
 def finish(s: State) -> KernelDescriptor:
     header = replace(s.original.descriptor, bindings=_needed_bindings(s), body=KernelBody())
     _restore_mentions(s, header)
-    return replace(header, body=s.script.write())
+    return replace(header, body=s.script.write(s.original.bindings))
 
 
 def _needed_bindings(s: State) -> BindingLayout:

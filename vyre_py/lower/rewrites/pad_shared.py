@@ -95,20 +95,21 @@ class _Padder(Rewriter):
         elif isinstance(attr, Access) and attr.buffer in moved:
             if attr.buffer in self.paddings:
                 args, position = list(args), int(op.code.is_guarded)
-                args[position], attr = self._remap(op.args[position].made_by(k.ADDRESS)[0], attr)
+                args[position], attr = self._remap(op.args[position], attr)
             attr = replace(attr, buffer=moved[attr.buffer])
         else:
             return super().rewrite(op, args)
         return self.b.emit(op.code, args, attr, [result.type for result in op.results])
 
-    def _remap(self, old_index: Value, access: Access) -> tuple[Value, Access]:
-        b, padding, size = self.b, self.paddings[access.buffer], access.buffer.element_size
+    def _remap(self, old: Value, access: Access) -> tuple[Value, Access]:
+        assert old.op
+        b, padding, (old_index,), (_, size) = self.b, self.paddings[access.buffer], old.op.args, old.op.attr
         index, offset = self.renamed.get(old_index, old_index), access.offset
         # The offset stays a constant if it cannot carry the index into another row.
         if (within := offset % padding.row // size) & ~b.range_of(index).zeros:
             index, offset = b(k.ADD, index, within), offset - within * size
-        address = b.address(self.moved[access.buffer], self._place(index, padding.row // size, padding.gap // size))
-        return address, replace(access, offset=padding.place(offset))
+        placed = self._place(index, padding.row // size, padding.gap // size)
+        return b.address(self.moved[access.buffer], placed, size), replace(access, offset=padding.place(offset))
 
     def _place(self, index: Value, row: int, gap: int, reach: int = _REACH) -> Value:
         """In elements. `32 * y + x` becomes `33 * y + x`, a term at a time, so that loops can still leave one out."""

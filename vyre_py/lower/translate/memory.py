@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...descriptor import MemoryOrdering, Profile, value_types as vt
+from ...descriptor import BindingSlot, MemoryOrdering, Profile, value_types as vt
 from ...descriptor.resolved import Node
-from ...descriptor.value_types import STORAGE, ValueType
+from ...descriptor.value_types import STORAGE, ValueType, element_size
+from ...descriptor.views import MAX_LENGTH
 from ...targets import Feature
 from .. import opcodes as k, words
 from ..builder import Builder, Values
-from ..ir import I32, INT_OF, TRUE, Access, Value
+from ..ir import I32, INT_OF, TRUE, Access, Buffer, Value
 from .conversions import cast, convert, encode, is_small_float, observable, part_count, register_type
 from .portable import CopyEnds
 from .state import Handler, State
@@ -39,15 +40,37 @@ def _access(s: State, node: Node, element: ValueType, count: int = 1) -> Access:
 
 def _locate(s: State, access: Access, index: Value, index_type: ValueType) -> tuple[Value, Value]:
     """The guard and the address of an access."""
-    b, buffer = s.b, access.buffer
+    b, buffer, step = s.b, access.buffer, step_of(access)
     if b.function.signature.profile is Profile.Native:
-        return TRUE, b.address(buffer, convert(b, index, index_type, vt.I64) if index_type.signed else index)
-    return bounds_test(b, access, index), b.address(buffer, index)
+        return TRUE, b.address(buffer, convert(b, index, index_type, vt.I64) if index_type.signed else index, step)
+    return bounds_test(b, access, index), b.address(buffer, index, step)
+
+
+def binding_of(access: Access) -> BindingSlot:
+    """As the descriptor's op saw it, which may be through a view."""
+    assert access.origin
+    return next(binding for binding in access.origin.bindings if binding.slot == access.buffer.slot)
+
+
+def step_of(access: Access) -> int:
+    """The bytes from one index to the next."""
+    return element_size(binding_of(access).element_type)
+
+
+def _length(b: Builder, buffer: Buffer, step: int) -> Value:
+    """In elements of `step` bytes."""
+    length, size = b.length(buffer), buffer.element_size
+    if step == size:
+        return length
+    if step > size:
+        return b(k.USHR, length, (step // size).bit_length() - 1)
+    return b(k.SELECT, b(k.ULT, MAX_LENGTH * step // size, length), MAX_LENGTH, b(k.MUL, length, size // step))
 
 
 def bounds_test(b: Builder, access: Access, index: Value) -> Value:
-    limit = b.length(access.buffer)
-    if further := (access.size * access.count - 1) // access.buffer.element_size:
+    step = step_of(access)
+    limit = _length(b, access.buffer, step)
+    if further := (access.size * access.count - 1) // step:
         limit = b(k.SUB, b(k.UMAX, limit, further), further)
     return b(k.ULT, index, limit)
 
@@ -160,7 +183,7 @@ HANDLERS: dict[str, Handler] = {
     "StoreVector": _store_vector,
     "LoadScalar": _load_scalar,
     "LoadMatrix": _load_matrix,
-    "BufferLength": lambda s, node: (s.b.length(s.buffer(node)),),
+    "BufferLength": lambda s, node: (_length(s.b, s.buffer(node), _element(node).bits // 8),),
     "Atomic": _atomic,
     "AsyncLoad": _copy_bytes,
     "AsyncStore": _copy_bytes,

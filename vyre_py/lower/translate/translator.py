@@ -9,9 +9,10 @@ from ...descriptor.resolved import Node, ResolvedKernel, Variable
 from ...descriptor.signature import GRID_SYNC_TAG, signature_of
 from .. import opcodes as k
 from ..builder import Values
-from ..ir import TRUE, Function, Options, Value
+from ..ir import TRUE, Function, Options, Range, Value
 from . import computation, memory
 from .conversions import part_count, register_type
+from .jumps import Repeat, without_jumps
 from .layout import empty_function
 from .state import Handler, State
 
@@ -29,9 +30,13 @@ def translation_of(kernel: ResolvedKernel, options: Options) -> State:
         b.emit(k.EXIT, (b(k.NOT, b(k.ULT, b.global_id(0), b(k.ELEMENT_COUNT))),))
     for variable in kernel.variables:
         if variable.may_be_unassigned:
-            s.variables.bind(variable, [b.const(register_type(variable.type), 0)] * part_count(variable.type))
-    _body(s, kernel.body)
+            s.variables.bind(variable, _zero(s, variable))
+    _body(s, without_jumps(kernel))
     return s
+
+
+def _zero(s: State, variable: Variable) -> Values:
+    return [s.b.const(register_type(variable.type), 0)] * part_count(variable.type)
 
 
 def _body(s: State, nodes: Sequence[Node]) -> Values:
@@ -61,29 +66,44 @@ def _if(s: State, node: Node) -> Values:
         changes.append(s.variables.leave())
     then, otherwise = changes
     # A variable that only one arm introduces is never read afterwards, or it would have begun as zero.
-    merged = [v for v in then | otherwise if v in s.variables or (v in then and v in otherwise)]
+    # But where the other arm stands for a jump, the lanes that took that arm are the ones that never read it.
+    merged = [v for v in then | otherwise if node.detail or v in s.variables or (v in then and v in otherwise)]
     for block, changed in zip(blocks, changes, strict=True):
-        block.yields = [part for variable in merged for part in changed.get(variable) or s.variables[variable]]
+        block.yields = [part for v in merged for part in changed.get(v) or s.variables.get(v) or _zero(s, v)]
     return _assign(s, merged, s.b.join(condition, *blocks))
 
 
-def _for(s: State, node: Node) -> Values:
-    low, high = s.scalars(node)
+def _loop(s: State, node: Node) -> Values:
+    b, bounds = s.b, s.scalars(node)
+    again, index = node.detail if isinstance(node.detail, Repeat) else (None, node.detail)
     carried = [variable for variable in node.assigned if variable in s.variables]
 
     def current() -> Values:
         return [part for variable in carried for part in s.variables[variable]]
 
-    def iteration(index: Value, *parts: Value) -> Values:
+    def iteration(*parts: Value) -> Values:
         s.variables.enter()
-        s.values[node.detail] = (index,)
+        if index:
+            s.values[index], parts = parts[:1], parts[1:]
         _assign(s, carried, parts)
         _body(s, node.bodies[0])
-        following = current()
+        following = [*(s.variables[again] if again else ()), *current()]
         s.variables.leave()
         return following
 
-    return _assign(s, carried, s.b.for_(low, high, current(), iteration))
+    if not index:
+        return _assign(s, carried, b.loop(current(), iteration))
+    low, high = bounds
+    if not again:
+        return _assign(s, carried, b.for_(low, high, current(), iteration))
+
+    def counted(count: Value, *parts: Value) -> Values:
+        count.range = Range(low.range.low, max(high.range.high - 1, low.range.low))
+        is_unbroken, *following = iteration(count, *parts)
+        step = b(k.ADD, count, 1)
+        return (b(k.AND, is_unbroken, b(k.ULT, step, high)), step, *following)
+
+    return _assign(s, carried, b.if_(b(k.ULT, low, high), lambda: b.loop((low, *current()), counted)[1:], current))
 
 
 def _region(s: State, node: Node) -> Values:
@@ -116,7 +136,8 @@ _HANDLERS: dict[str, Handler] = {
     **memory.HANDLERS,
     "StructuredIfThen": _if,
     "StructuredIfThenElse": _if,
-    "StructuredForLoop": _for,
+    "StructuredForLoop": _loop,
+    "StructuredLoop": _loop,
     "StructuredBlock": lambda s, node: _body(s, node.bodies[0]),
     "Region": _region,
     "LoopIndex": lambda s, node: s.values[node.detail],

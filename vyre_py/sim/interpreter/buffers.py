@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vyre_py.descriptor import BindingSlot
-from vyre_py.descriptor.value_types import STORAGE
+from vyre_py.descriptor.value_types import element_size
+from vyre_py.descriptor.views import MAX_LENGTH
 from vyre_py.sim.arrays import Array, Poison, Threads, either
 from vyre_py.sim.atomics import Update
 from vyre_py.sim.batch import Batch
@@ -26,14 +27,14 @@ class Buffer(ABC):
     address = 0
 
     def __init__(self, binding: BindingSlot, length: int, batch: Batch, counters: Counters) -> None:
-        self.element = STORAGE[binding.element_type]
-        self.element_size = self.element.bits // 8
-        self.length = length
-        self.size = length * self.element_size
+        self.size = length * element_size(binding.element_type)
         self.destinations = Reservations(batch, "the destination")
         self.sources = Reservations(batch, "the source")
         self._batch = batch
         self._counters = counters
+
+    def length(self, view: BindingSlot) -> int:
+        return min(self.size // element_size(view.element_type), MAX_LENGTH)
 
     def load(self, threads: Threads, offsets: Array, size: int) -> tuple[Array, Poison]:
         self.destinations.check(threads, offsets, size)
@@ -44,7 +45,7 @@ class Buffer(ABC):
         self._store(threads, offsets, items, poison)
 
     def update(self, threads: Threads, offsets: Array, update: Update, operands: Sequence[Value]) -> Value:
-        self.check_free(threads, offsets, self.element_size)
+        self.check_free(threads, offsets, operands[0].data.itemsize)
         require_defined(either(*(operand.poison for operand in operands)), threads, "the atomic's operand")
         return self._update(threads, offsets, update, [operand.data for operand in operands])
 

@@ -79,9 +79,9 @@ def _copy_async(state: State, node: Node, source_index: Value, destination_index
     threads, size = state.threads, node.kind.size
     items = np.zeros(len(threads), ITEMS[size])
     if some(reading := enabled.defined(threads, "the condition")):
-        offsets = offsets_of(source, threads[reading], source_index.at(reading))
+        offsets = offsets_of(node.bindings[0], threads[reading], source_index.at(reading))
         items[reading], _ = source.load(threads[reading], offsets, size)
-    destination.start_copy(threads, offsets_of(destination, threads, destination_index), items)
+    destination.start_copy(threads, offsets_of(node.bindings[1], threads, destination_index), items)
 
 
 def _commit(state: State, node: Node) -> None:

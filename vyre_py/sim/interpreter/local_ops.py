@@ -82,7 +82,9 @@ def _load_scalar(state: State, node: Node) -> tuple[Value]:
 HANDLERS: dict[str, Handler] = {
     "Literal": lambda state, node: _constant(state, node.results[0].type, node.detail.bits),
     "LoadScalar": _load_scalar,
-    "BufferLength": _word(lambda state, node: state.everywhere(state.buffers[node.bindings[0].slot].length)),
+    "BufferLength": _word(
+        lambda state, node: state.everywhere(state.buffers[node.bindings[0].slot].length(node.bindings[0]))
+    ),
     "LocalInvocationId": _word(lambda state, node: state.batch.local_id(state.threads, node.detail)),
     "GlobalInvocationId": _word(lambda state, node: global_id(state.batch, state.threads, node.detail)),
     "WorkgroupId": _word(lambda state, node: state.batch.workgroup_id(state.threads, node.detail)),

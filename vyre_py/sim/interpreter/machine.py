@@ -22,7 +22,7 @@ _FIXES = FIXES | {
     "uninitialized": "write the shared memory, then pass a barrier, before reading it",
     "divergent-warp": "fill the workgroup with whole subgroups, and keep matrix ops out of divergent control flow",
     "matrix-lanes": "load the same words in lane l and in lane l + 16",
-    "runaway": "correct the loop's bounds, or raise max_steps if they are right",
+    "runaway": "correct the loop's bounds or its exit, or raise max_steps if they are right",
 }
 
 
@@ -38,7 +38,11 @@ class Machine(State):
         self._steps_taken = 0
         self._live = np.zeros(batch.size, np.bool_)
         self._live[threads] = True
-        #: How many times invocations have left. While it stands still, no set of lanes can have shrunk.
+        #: The live invocations, less those that wait for the end of an iteration or of a loop.
+        self._running = self._live.copy()
+        #: For each loop that is under way, the invocations that wait for its next iteration.
+        self._continuing: list[list[Threads]] = []
+        #: How many times invocations have returned or jumped. While it stands still, no set of lanes can have shrunk.
         self._exits = 0
         #: Whether all of `lanes` have left.
         self._is_deserted = False
@@ -79,7 +83,7 @@ class Machine(State):
         self._run_body(body)
 
     def _rejoin(self, lanes: Lanes, exits_before: int) -> None:
-        survivors = lanes if self._exits == exits_before else lanes.only(self._live[lanes.threads])
+        survivors = lanes if self._exits == exits_before else lanes.only(self._running[lanes.threads])
         self.lanes, self._is_deserted = survivors or lanes, survivors is None
 
     def _block(self, node: Node) -> None:
@@ -100,22 +104,53 @@ class Machine(State):
         starts = low.defined(outer.threads, "the loop's range")
         trips = high.defined(outer.threads, "the loop's range").astype(np.int64) - starts
         trip = 0
-        while lanes := outer.only(looping := (trips > trip) & self._live[outer.threads]):
+        while lanes := outer.only(looping := (trips > trip) & self._running[outer.threads]):
             # The same lanes go round until the first of them finishes or leaves.
             own_starts, next_finish, exits_so_far = starts[looping], int(trips[looping].min()), self._exits
             while trip < next_finish and self._exits == exits_so_far:
                 if self._steps_taken > self._max_steps:
-                    problem = f"the loop is still running after {self._max_steps:,} steps"
-                    raise Fault("runaway", problem, lanes.threads[trips[looping].argmax()])
+                    raise self._runaway(lanes.threads[trips[looping].argmax()])
                 lanes.values[node.detail] = Value(own_starts + np.uint32(trip))
-                self._run_arm(lanes, node.bodies[0])
+                self._iterate(lanes, node)
                 trip += 1
-        self._rejoin(outer, exits)
+        self._end_loop(outer, exits)
+
+    def _repeat(self, node: Node) -> None:
+        outer, exits = self.lanes, self._exits
+        while lanes := outer.only(self._running[outer.threads]):
+            exits_so_far = self._exits
+            while self._exits == exits_so_far:
+                if self._steps_taken > self._max_steps:
+                    raise self._runaway(lanes.threads[0])
+                self._iterate(lanes, node)
+        self._end_loop(outer, exits)
+
+    def _runaway(self, thread: int) -> Fault:
+        return Fault("runaway", f"the loop is still running after {self._max_steps:,} steps", thread)
+
+    def _iterate(self, lanes: Lanes, loop: Node) -> None:
+        self._continuing.append([])
+        self._run_arm(lanes, loop.bodies[0])
+        for threads in self._continuing.pop():
+            self._running[threads] = True
+
+    def _end_loop(self, outer: Lanes, exits_before: int) -> None:
+        if self._exits != exits_before:
+            self._running[outer.threads] = self._live[outer.threads]
+        self._rejoin(outer, exits_before)
+
+    def _break(self, node: Node) -> None:
+        self._running[self.threads] = False
+        self._exits += 1
+        self._is_deserted = True
+
+    def _continue(self, node: Node) -> None:
+        self._continuing[-1].append(self.threads)
+        self._break(node)
 
     def _return(self, node: Node) -> None:
         self._live[self.threads] = False
-        self._exits += 1
-        self._is_deserted = True
+        self._break(node)
 
     def _trap(self, node: Node, address: Value) -> None:
         self._abort(node, node.kind.tag, address.defined(self.threads, "the trap's address"))
@@ -151,6 +186,9 @@ HANDLERS: dict[str, Handler] = {
     "StructuredIfThen": Machine._branch,
     "StructuredIfThenElse": Machine._branch,
     "StructuredForLoop": Machine._loop,
+    "StructuredLoop": Machine._repeat,
+    "Break": Machine._break,
+    "Continue": Machine._continue,
     "Return": Machine._return,
     "Trap": Machine._trap,
     "Barrier": Machine._barrier,

@@ -105,7 +105,9 @@ def _load_matrix(state: State, node: Node, index: Value) -> list[Value]:
     count, buffer = node.kind.count, state.shared[node.bindings[0].slot]
     naming = state.threads % LOAD_MATRIX_LANES < 8 * count
     threads = state.threads[naming]
-    rows, poison = buffer.load_for_subgroup(threads, offsets_of(buffer, threads, index.at(naming)), _ROW_BYTES)
+    rows, poison = buffer.load_for_subgroup(
+        threads, offsets_of(node.bindings[0], threads, index.at(naming)), _ROW_BYTES
+    )
 
     across = 2 * _MEMBER + np.arange(2)
     row, column = (across, _GROUP) if node.kind.transpose else (_GROUP, across)

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vyre_py.descriptor import Profile
+from vyre_py.descriptor import BindingSlot, Profile
 from vyre_py.descriptor.resolved import Node
-from vyre_py.descriptor.value_types import Family, ValueType
+from vyre_py.descriptor.value_types import STORAGE, Family, ValueType, element_size
 from vyre_py.sim import atomics
 from vyre_py.sim.arrays import ITEMS, Array, Mask, Threads
-from vyre_py.sim.interpreter.buffers import Buffer
 from vyre_py.sim.interpreter.lanes import Value
 from vyre_py.sim.interpreter.numbers import FORMATS, SMALL_FLOATS, bits_of, from_bits, narrowed, widened
 from vyre_py.sim.interpreter.operators import operator
 from vyre_py.sim.interpreter.state import Handler, State
 
 
-def offsets_of(buffer: Buffer, threads: Threads, index: Value) -> Array:
+def offsets_of(view: BindingSlot, threads: Threads, index: Value) -> Array:
     """Byte offsets, which wrap at 64 bits as addresses do."""
-    return np.asarray(index.defined(threads, "the index").astype(np.uint64) * np.uint64(buffer.element_size))
+    step = np.uint64(element_size(view.element_type))
+    return np.asarray(index.defined(threads, "the index").astype(np.uint64) * step)
 
 
 def poison_by_part(poison: Mask, count: int) -> Array:
@@ -34,14 +34,16 @@ class _Access:
     """One access of `size` bytes by each active invocation, less those that `vyre` drops as out of bounds."""
 
     def __init__(self, state: State, node: Node, index: Value, size: int | None = None) -> None:
-        self.buffer = state.buffers[node.bindings[0].slot]
-        self.size = size or self.buffer.element_size
+        (view,) = node.bindings
+        self.buffer, self.element = state.buffers[view.slot], STORAGE[view.element_type]
+        self.size = size or element_size(view.element_type)
+        end = self.buffer.length(view) * element_size(view.element_type)
         self.threads = state.threads
-        self.offsets = offsets_of(self.buffer, self.threads, index)
+        self.offsets = offsets_of(view, self.threads, index)
         self._active = len(self.threads)
         self._kept: Array | None = None
-        if state.profile is Profile.Vyre and int(self.offsets.max()) + self.size > self.buffer.size:
-            self._kept = np.flatnonzero(self.offsets + self.size <= self.buffer.size)
+        if state.profile is Profile.Vyre and int(self.offsets.max()) + self.size > end:
+            self._kept = np.flatnonzero(self.offsets + self.size <= end)
             self.threads, self.offsets = self.threads[self._kept], self.offsets[self._kept]
 
     def load(self, count: int) -> list[Value]:
@@ -79,14 +81,14 @@ class _Access:
 
 def _load(state: State, node: Node, index: Value) -> tuple[Value]:
     access = _Access(state, node, index)
-    element = access.buffer.element
+    element = access.element
     decode = widened if element in SMALL_FLOATS else from_bits
     return (access.load(1)[0].mapped(decode(element, state.profile)),)
 
 
 def _store(state: State, node: Node, index: Value, value: Value) -> None:
     access = _Access(state, node, index)
-    element = access.buffer.element
+    element = access.element
     access.store([value.mapped(narrowed(element)) if element in SMALL_FLOATS else value])
 
 
@@ -102,7 +104,7 @@ def _store_vector(state: State, node: Node, index: Value, *values: Value) -> Non
 
 def _atomic(state: State, node: Node, index: Value, *operands: Value) -> tuple[Value]:
     access = _Access(state, node, index)
-    element = access.buffer.element
+    element = access.element
     found = access.update(_update(node.kind.op.variant_name, element, state.profile), operands)
     return (found.mapped(from_bits(element, state.profile)),)
 
