@@ -8,6 +8,7 @@ from .enums import MemoryClass, MemoryOrdering, Profile
 from .kernel import TRAP_SIDECAR_NAME, BindingSlot
 from .kinds import KernelOpKind
 from .op_table import is_collective
+from .printing import PrintFormat, format_of
 from .resolved import ResolvedKernel
 
 #: The tag of the trap that a `GridSync` barrier raises when the grid has more than one workgroup.
@@ -30,6 +31,8 @@ class Signature:
     exits_early: bool
     #: A trap is recorded by its tag's position here, counting from 1.
     trap_tags: tuple[str, ...]
+    #: A printed line is recorded by its format's position here.
+    print_formats: tuple[PrintFormat, ...] = ()
 
 
 def signature_of(kernel: ResolvedKernel) -> Signature:
@@ -39,7 +42,8 @@ def signature_of(kernel: ResolvedKernel) -> Signature:
     buffers = [binding for binding in parameters if binding.memory_class is not MemoryClass.Scalar]
     has_shared = len(parameters) < len(bindings)
 
-    kinds = [node.kind for node in kernel.nodes() if node.kind.variant_name not in _PLAIN]
+    nodes = [node for node in kernel.nodes() if node.kind.variant_name not in _PLAIN]
+    kinds = [node.kind for node in nodes]
     has_atomics = any(isinstance(kind, KernelOpKind.Atomic) for kind in kinds)
     tags = [kind.tag for kind in kinds if isinstance(kind, KernelOpKind.Trap)]
     if any(isinstance(kind, KernelOpKind.Barrier) and kind.ordering is MemoryOrdering.GridSync for kind in kinds):
@@ -54,4 +58,5 @@ def signature_of(kernel: ResolvedKernel) -> Signature:
         sizing_slots=tuple(binding.slot for binding in outputs or buffers),
         exits_early=descriptor.profile is Profile.Vyre and not has_shared and not any(map(is_collective, kinds)),
         trap_tags=tuple(dict.fromkeys(tags)),
+        print_formats=tuple(dict.fromkeys(format_of(n) for n in nodes if isinstance(n.kind, KernelOpKind.Print))),
     )

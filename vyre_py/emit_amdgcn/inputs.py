@@ -8,7 +8,7 @@ from typing import Any
 
 from ..descriptor.value_types import STORAGE
 from ..lower import opcodes as k
-from ..lower.ir import TRAP_RECORD, Function, Op, Space
+from ..lower.ir import MODULE_BUFFERS, Function, Op, Space
 from ..lower.regalloc import Tuple, VReg
 from .alu import salu, valu
 from .chips import Chip, round_up
@@ -95,8 +95,9 @@ class Inputs:
             axis: (given[axis],) if given else salu(code, *_TTMP_IDS[axis]) for axis in entry.workgroup_axes
         }
         # Only here is it certain that no hazard will put a wait among its instructions.
-        self.trap_record = (VReg(SGPR), VReg(SGPR))
-        code.emit(FIND_SYMBOL, [code.operand(self.trap_record)], TRAP_RECORD.name, is_pure=True)
+        self.module_buffers = {buffer: (VReg(SGPR), VReg(SGPR)) for buffer in MODULE_BUFFERS}
+        for buffer, address in self.module_buffers.items():
+            code.emit(FIND_SYMBOL, [code.operand(address)], buffer.name, is_pure=True)
 
         ops = [op for op in code.function.body.walk() if op.code in OPCODES]
         launch_words = [_launch_word(op) for op in ops if op.code in (k.LENGTH, k.ELEMENT_COUNT)]
@@ -121,8 +122,8 @@ class Inputs:
             return (self.local_ids,) if is_alone else valu(self.code, "v_bfe_u32", self.local_ids, 10 * op.attr, 10)
         if op.code is k.WORKGROUP_ID:
             return self.workgroup_ids[op.attr]
-        if op.attr is TRAP_RECORD:
-            return self.trap_record
+        if op.attr in self.module_buffers:
+            return self.module_buffers[op.attr]
         words = self.arguments.read(self._argument_words(op))
         if op.code is not k.SCALAR or (row := self.layout[op.attr])["size"] >= 4:
             return words

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..lower.emitted import KernelStats
-from ..lower.ir import TRAP_RECORD, Function, Space
-from ..lower.names import as_comment
+from ..lower.ir import PRINT_LOG, TRAP_RECORD, Buffer, Function, Space
+from ..lower.names import as_comment, describe_print_log
 from ..lower.source_lines import Located, Text, join_lines
 from .chips import Chip, spell
 from .frame import Frame
@@ -45,6 +45,7 @@ def print_module(
     ]
     rest: list[str | Located] = [
         *_trap_record(signature.trap_tags),
+        *_print_log(function),
         *_shared_arena(function),
         "",
         ".text",
@@ -78,9 +79,21 @@ def _trap_record(tags: Sequence[str]) -> Iterator[str]:
         yield ""
         yield "; The first trap: 1, its address, its tag's number, the invocation's global x."
         yield from (f";   tag {number}: {as_comment(tag)}" for number, tag in enumerate(tags, start=1))
-        yield '.section .bss,"aw",@nobits'
-        yield from _symbol(TRAP_RECORD.name, "object", 4)
-        yield from (".zero 16", f".size {TRAP_RECORD.name}, 16")
+        yield from _zeroed(TRAP_RECORD)
+
+
+def _print_log(function: Function) -> Iterator[str]:
+    if formats := function.signature.print_formats:
+        yield ""
+        yield from (f"; {line}" for line in describe_print_log(formats))
+        yield from _zeroed(PRINT_LOG)
+
+
+def _zeroed(buffer: Buffer) -> Iterator[str]:
+    size = (buffer.length or 0) * buffer.element_size
+    yield '.section .bss,"aw",@nobits'
+    yield from _symbol(buffer.name, "object", 4)
+    yield from (f".zero {size}", f".size {buffer.name}, {size}")
 
 
 def _shared_arena(function: Function) -> Iterator[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..descriptor import BindingSlot, MemoryClass, Profile, SourceLine
-from ..lower.ir import TRAP_RECORD, Space
-from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment
+from ..lower.ir import PRINT_LOG, TRAP_RECORD, Space
+from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment, describe_print_log
 from ..lower.regalloc import Allocation, Move, Operand, Placed, Tuple
 from ..lower.regalloc.machine import regs_of
 from ..lower.regalloc.printer import VirtualNames, print_blocks
@@ -87,6 +87,7 @@ def print_module(code: Code, allocation: Allocation[Ptx], body: Iterable[Line]) 
     ]
     rest: list[str | Located] = [
         *_trap_record(code),
+        *_print_log(code),
         *_shared_arena(code),
         "",
         f".visible .entry {code.symbols.entry}(",
@@ -113,6 +114,13 @@ def _trap_record(code: Code) -> Iterator[str]:
         yield "// The first trap: 1, its address, its tag's number, the invocation's global x."
         yield from (f"//   tag {number}: {as_comment(tag)}" for number, tag in enumerate(tags, start=1))
         yield f".visible .global .align 16 .b32 {TRAP_RECORD.name}[4];"
+
+
+def _print_log(code: Code) -> Iterator[str]:
+    if formats := code.function.signature.print_formats:
+        yield ""
+        yield from (f"// {line}" for line in describe_print_log(formats))
+        yield f".visible .global .align 16 .b32 {PRINT_LOG.name}[{PRINT_LOG.length}];"
 
 
 def _shared_arena(code: Code) -> Iterator[str]:

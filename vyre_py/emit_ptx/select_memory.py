@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..descriptor import DataType, MemoryClass, MemoryOrdering, Profile
 from ..descriptor.value_types import STORAGE, Family
 from ..lower import opcodes as k
-from ..lower.ir import I32, I64, TRAP_RECORD, TRUE, Access, Buffer, Op, Opcode, Space, Value
+from ..lower.ir import I32, I64, MODULE_BUFFERS, TRUE, Access, Buffer, Op, Opcode, Space, Value
 from ..lower.names import PARAMS_BUF, SHARED_ARENA, as_comment
 from ..lower.regalloc import Tuple
 from ..lower.translate.conversions import register_type
@@ -62,7 +62,8 @@ def prologue(code: Code) -> None:
     if signature.profile is Profile.Vyre:
         pointer(PARAMS_BUF, PARAMS_BUF)
     code.inputs[SHARED_ARENA] = code.compute(I32, "mov.u32", SHARED_ARENA)
-    code.inputs[TRAP_RECORD.slot] = code.compute(I64, "mov.u64", TRAP_RECORD.name)
+    for buffer in MODULE_BUFFERS:
+        code.inputs[buffer.slot] = code.compute(I64, "mov.u64", buffer.name)
 
 
 def _scalar(code: Code, op: Op) -> None:

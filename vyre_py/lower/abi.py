@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..descriptor import BindingSlot, MemoryClass, Profile
+from ..descriptor import BindingSlot, MemoryClass, Profile, printing
 from ..descriptor.kernel import WORKGROUP_SLOT_BASE
 from ..descriptor.signature import Signature
 from ..descriptor.type_rules import alignment_of
 from ..descriptor.value_types import element_size
-from .ir import TRAP_RECORD, Function
+from .ir import PRINT_LOG, TRAP_RECORD, Function
 from .names import PARAMS_BUF, Symbols
 
 ABI_VERSION = 1
@@ -50,6 +50,19 @@ def describe_abi(function: Function, symbols: Symbols, dynamic_shared_bytes: int
         "parameter_bytes": end,
         "params_buf": _params_buf(signature) if is_vyre else None,
         "trap": trap if signature.trap_tags else None,
+        **({"print": _print_log(signature)} if signature.print_formats else {}),
+    }
+
+
+def _print_log(signature: Signature) -> dict[str, Any]:
+    formats = signature.print_formats
+    return {
+        "symbol": PRINT_LOG.name,
+        "first_record": printing.FIRST_RECORD,
+        "record_words": printing.record_words(formats),
+        "capacity": printing.capacity(formats),
+        "head": [*printing.RECORD_HEAD],
+        "formats": [{"texts": [*texts], "types": [type_.name for type_ in types]} for texts, types in formats],
     }
 
 

@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..descriptor import MemoryOrdering, SourceLine
+from ..descriptor.printing import LOG_WORDS
 from ..descriptor.resolved import Node
 from ..descriptor.signature import Signature
 from ..targets import Target
@@ -188,6 +189,9 @@ class Buffer:
 
 #: Four words: whether any invocation trapped, the address, the tag's number, and that invocation's global x.
 TRAP_RECORD = Buffer("vyre_trap", -1, Space.MODULE, element_size=4, length=4, alignment=16)
+#: Laid out as `descriptor.printing` says.
+PRINT_LOG = Buffer("vyre_print", -2, Space.MODULE, element_size=4, length=LOG_WORDS, alignment=16)
+MODULE_BUFFERS = (TRAP_RECORD, PRINT_LOG)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

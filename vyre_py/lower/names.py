@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..descriptor import Profile
+from ..descriptor.printing import FIRST_RECORD, PrintFormat, record_words
 from ..descriptor.signature import Signature
-from .ir import TRAP_RECORD
+from .ir import MODULE_BUFFERS
 
 SHARED_ARENA = "vyre_shared"
 PARAMS_BUF = "params_buf"
 
 _NOT_A_NAME = re.compile(r"[^A-Za-z0-9_]")
 #: Ours, and the few words that ptxas refuses as a kernel's name.
-_RESERVED = frozenset((SHARED_ARENA, TRAP_RECORD.name, PARAMS_BUF, "WARP_SZ", "function_name", "inlined_at", "A7"))
+_RESERVED = {SHARED_ARENA, PARAMS_BUF, "WARP_SZ", "function_name", "inlined_at", "A7"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Symbols:
 
 
 def symbols_for(signature: Signature) -> Symbols:
-    taken = set(_RESERVED)
+    taken = _RESERVED | {buffer.name for buffer in MODULE_BUFFERS}
 
     def unique(name: str) -> str:
         candidate, number = name, 1
@@ -46,6 +48,14 @@ def _entry_name(name: str) -> str:
     spelt = _NOT_A_NAME.sub(lambda odd: f"_u{ord(odd[0]):04x}", name)
     # Names that start with two underscores belong to NVIDIA's tools.
     return spelt if re.match(r"[A-Za-z]|_[A-Za-z0-9]", spelt) else f"kernel{spelt}"
+
+
+def describe_print_log(formats: Sequence[PrintFormat]) -> Iterator[str]:
+    """The text of some comments."""
+    yield f"A count of printed lines, then from word {FIRST_RECORD} their records of {record_words(formats)} words."
+    for number, ((first, *texts), types) in enumerate(formats):
+        line = first + "".join(f"{{{type_}}}{text}" for type_, text in zip(types, texts, strict=True))
+        yield f"  format {number}: {as_comment(line)}"
 
 
 def as_comment(text: str) -> str:

@@ -106,5 +106,7 @@ LOOP = Opcode("loop", PINNED)
 EXIT = Opcode("exit", EFFECT, is_guarded=True)
 #: Expanded: [tag number] address. Records the trap; an EXIT follows it.
 TRAP = Opcode("trap", EFFECT)
+#: Expanded: [PrintFormat] values
+PRINT = Opcode("print", EFFECT)
 #: [text] A comment in the assembly.
 NOTE = Opcode("note", PINNED)

@@ -8,14 +8,16 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..descriptor.printing import PrintFormat
 from ..errors import AssemblyError, DeviceError, LaunchError, TrapError, suggest
-from ..lower.ir import TRAP_RECORD
+from ..lower.ir import PRINT_LOG, TRAP_RECORD, Buffer
 from ..sim.counters import Counters
 from ..targets import TARGETS, Isa, targets_of
 from .calls import Call
 from .extents import check_work_items
 from .gpus import Gpu, NoGpu
 from .platforms import PLATFORMS, Platform
+from .printing import Words, show
 
 if TYPE_CHECKING:
     from ..sim import amdgcn, ptx
@@ -34,6 +36,7 @@ class Executable:
         target: str,
         trap_tags: Sequence[str] | None,
         is_ours: bool,
+        print_formats: Sequence[PrintFormat] = (),
     ) -> None:
         """`trap_tags` is None if the text has no trap record."""
         self.text = text
@@ -41,8 +44,9 @@ class Executable:
         self.target = target
         self.platform = platform
         self._trap_tags = trap_tags
-        self._trap_symbol = None if trap_tags is None else TRAP_RECORD.name
-        self._on_gpu = self.platform.gpus().make_launcher(text, entry_name, self._trap_symbol, is_ours)
+        self._print_formats = print_formats
+        self.records = [TRAP_RECORD] * (trap_tags is not None) + [PRINT_LOG] * bool(print_formats)
+        self._on_gpu = self.platform.gpus().make_launcher(text, entry_name, self.records, is_ours)
 
     @cached_property
     def module(self) -> ptx.Module | amdgcn.Module:
@@ -69,15 +73,19 @@ class Executable:
             raise LaunchError(f"{approximations!r} is not a choice", where="approximations", fix=fix)
         wants_simulator = workgroups is not None or max_steps is not None or approximations != "nearest"
         gpu = self._choose_gpu(call, device, wants_simulator)
-        counters, record = None, None
-        if gpu is None:
-            from .simulation import simulate
+        counters, records = None, dict[Buffer, Words]()
+        try:
+            if gpu is None:
+                from .simulation import simulate
 
-            counters, record = simulate(self, call, self._trap_symbol, workgroups, max_steps, approximations)
-        elif 0 not in call.grid:
-            record = self._on_gpu.launch(gpu, call)
-        if record and record[0]:
-            _, address, number, invocation = record
+                counters = simulate(self, call, records, workgroups, max_steps, approximations)
+            elif 0 not in call.grid:
+                records = self._on_gpu.launch(gpu, call)
+        finally:
+            if PRINT_LOG in records:
+                show(records[PRINT_LOG], self._print_formats)
+        if TRAP_RECORD in records and records[TRAP_RECORD][0]:
+            _, address, number, invocation = records[TRAP_RECORD].tolist()
             tag = dict(enumerate(self._trap_tags or (), start=1)).get(number, f"number {number}")
             raise TrapError(tag, address, invocation)
         return "sim" if gpu is None else self.platform.device, counters

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from ..errors import DeviceError, LaunchError
+from ..lower.ir import Buffer
 from .arrays import LEGACY_STREAM, Array
 from .calls import Call
+from .printing import Words
 
 KERNEL_FAULT_FIX = 'run it with device="sim", which names the faulting thread and line'
 OUT_OF_MEMORY_FIX = "free some device memory, or pass smaller arrays"
-_TRAP_WORDS = 4
+#: A launch clears only the start of a record. The rest is read only where the kernel has written it.
+_CLEARED_WORDS = 4
 #: CU_EVENT_DISABLE_TIMING, and hipEventDisableTiming.
 _EVENT_WITHOUT_TIMING = 2
 
@@ -98,10 +102,11 @@ class Functions(NamedTuple):
 @dataclass(slots=True)
 class Loaded:
     function: Any
-    trap_record: Any
+    #: The address of each buffer that the module declares.
+    records: dict[Buffer, Any]
     granted_shared_bytes: int = 0
-    #: A module has one trap record, so launches that use it take turns.
-    trap_lock: threading.Lock = field(default_factory=threading.Lock)
+    #: A module has one trap record and one print log, so launches that use them take turns.
+    record_lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Launcher(ABC, Generic[_Gpu]):
@@ -109,8 +114,8 @@ class Launcher(ABC, Generic[_Gpu]):
 
     FUNCTIONS: ClassVar[Functions]
 
-    def __init__(self, text: str, entry: str, trap_symbol: str | None, is_ours: bool) -> None:
-        self._text, self._entry, self._trap_symbol, self._is_ours = text, entry, trap_symbol, is_ours
+    def __init__(self, text: str, entry: str, records: Sequence[Buffer], is_ours: bool) -> None:
+        self._text, self._entry, self._records, self._is_ours = text, entry, records, is_ours
         self._loaded: dict[tuple[Driver, Hashable], Loaded] = {}
 
     @abstractmethod
@@ -130,9 +135,10 @@ class Launcher(ABC, Generic[_Gpu]):
     def _stream_handle(self, stream: int) -> int:
         return stream
 
-    def launch(self, gpu: _Gpu, call: Call) -> list[int] | None:
-        """Returns the trap record. With only device arrays and no record, it neither waits, allocates nor copies."""
-        ask, names, stream, record = gpu.driver.call, self.FUNCTIONS, self._stream_handle(call.stream), None
+    def launch(self, gpu: _Gpu, call: Call) -> dict[Buffer, Words]:
+        """Returns the module's records. With only device arrays and no record, it neither waits, allocates nor copies."""
+        ask, names, stream = gpu.driver.call, self.FUNCTIONS, self._stream_handle(call.stream)
+        records = {buffer: np.zeros(buffer.length or 0, np.uint32) for buffer in self._records}
         with gpu.current() as context, contextlib.ExitStack() as cleanup:
             loaded = self._load(gpu, context)
             self._grant_shared_memory(gpu, loaded, call.shared_bytes)
@@ -140,28 +146,27 @@ class Launcher(ABC, Generic[_Gpu]):
                 if producer is not None:
                     self._wait_for(gpu.driver, self._stream_handle(producer), stream)
             placed = self._upload(gpu.driver, call, stream, cleanup)
-            if self._trap_symbol:
-                cleanup.enter_context(loaded.trap_lock)
-                ask(names.fill_words, loaded.trap_record, 0, _TRAP_WORDS, stream)
+            if records:
+                cleanup.enter_context(loaded.record_lock)
+            for address in loaded.records.values():
+                ask(names.fill_words, address, 0, _CLEARED_WORDS, stream)
             self._start(gpu, loaded.function, call, call.pack(placed))
-            if placed or self._trap_symbol:
+            if placed or records:
                 ask(names.synchronize, stream)  # a fault shows here, before any result is copied back
             for array, address in placed.items():
                 if array.is_written and array.size_in_bytes:
                     ask(names.download, array.start, address + array.start - array.address, array.end - array.start)
-            if self._trap_symbol:
-                words = (ctypes.c_uint32 * _TRAP_WORDS)()
-                ask(names.download, ctypes.addressof(words), loaded.trap_record, ctypes.sizeof(words))
-                record = list(words)
-        return record
+            for buffer, words in records.items():
+                ask(names.download, words.ctypes.data, loaded.records[buffer], words.nbytes)
+        return records
 
     def _load(self, gpu: _Gpu, context: Any) -> Loaded:
         ask, names, place = gpu.driver.call, self.FUNCTIONS, self._place(gpu, context)
         if (key := (gpu.driver, place)) not in self._loaded:
             module = self._load_module(gpu, place)
             function = ask(names.get_function, module, self._entry.encode())
-            record = self._trap_symbol and ask(names.get_global, module, self._trap_symbol.encode())[0]
-            self._loaded.setdefault(key, Loaded(function, record))
+            records = {each: ask(names.get_global, module, each.name.encode())[0] for each in self._records}
+            self._loaded.setdefault(key, Loaded(function, records))
         return self._loaded[key]
 
     def _wait_for(self, driver: Driver, producer: int, stream: int) -> None:

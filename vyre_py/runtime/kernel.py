@@ -97,8 +97,9 @@ class Kernel:
     def _executable(self) -> Executable:
         from .executable import Executable
 
-        entry, trap_tags = self._emitted.abi["entry"], self._emitted.signature.trap_tags or None
-        return Executable(self.text, entry, platform_of(self.target), self.target, trap_tags, is_ours=True)
+        signature, entry, platform = self._emitted.signature, self._emitted.abi["entry"], platform_of(self.target)
+        trap_tags, formats = signature.trap_tags or None, signature.print_formats
+        return Executable(self.text, entry, platform, self.target, trap_tags, is_ours=True, print_formats=formats)
 
     def launch(
         self,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 from ..targets import Isa
 
 if TYPE_CHECKING:
+    from ..lower.ir import Buffer
     from .arrays import Array
     from .binaries import Assembled
     from .gpus import Gpu, Launcher
@@ -26,7 +27,7 @@ class GpuAccess(Protocol):
 
     def find_gpu(self, target: str, arrays: Sequence[Array] = ()) -> Gpu: ...
 
-    def make_launcher(self, text: str, entry: str, trap_symbol: str | None, is_ours: bool) -> Launcher[Any]: ...
+    def make_launcher(self, text: str, entry: str, records: Sequence[Buffer], is_ours: bool) -> Launcher[Any]: ...
 
 
 class Platform(NamedTuple):

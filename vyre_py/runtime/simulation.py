@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..descriptor import KernelDescriptor
+from ..descriptor.printing import LOG_WORDS
 from ..descriptor.signature import signature_of
 from ..descriptor.verifier import resolve
 from ..errors import LaunchError
+from ..lower.ir import Buffer
 from ..sim.approximations import Lean
 from ..sim.counters import Counters
 from ..sim.memory import GlobalMemory
 from .arrays import Array, host_bytes
 from .calls import Call, bind_declared
 from .extents import as_block, as_workgroups, whole_number
+from .printing import Words, show
 
 if TYPE_CHECKING:
     from .executable import Executable
@@ -43,19 +46,25 @@ def _limits(call: Call, workgroups: Any, max_steps: Any) -> dict[str, Any]:
 
 
 def simulate(
-    executable: Executable, call: Call, trap_symbol: str | None, workgroups: Any, max_steps: Any, approximations: str
-) -> tuple[Counters, list[int] | None]:
-    """Returns the counters and the trap record."""
+    executable: Executable,
+    call: Call,
+    records: dict[Buffer, Words],
+    workgroups: Any,
+    max_steps: Any,
+    approximations: str,
+) -> Counters:
+    """Puts the module's own buffers in `records`, where they can be read even after a fault."""
     memory, placed = _map(call)
     limits = _limits(call, workgroups, max_steps)
     if 0 in call.grid:
-        return Counters(), None
+        return Counters()
     program = executable.platform.simulator().Program(executable.module, memory)
     lean = Lean[approximations.upper()]
-    counters = program.run(
+    for buffer in executable.records:
+        records[buffer] = memory.view(program.address_of(buffer.name), 4 * (buffer.length or 0)).view(np.uint32)
+    return program.run(
         executable.entry_name, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, lean=lean, **limits
     )
-    return counters, memory.view(program.address_of(trap_symbol), 16).view(np.uint32).tolist() if trap_symbol else None
 
 
 def interpret_descriptor(
@@ -79,6 +88,14 @@ def interpret_descriptor(
     slots = [binding.slot for binding in signature.parameters]
     values = [placed[each] if isinstance(each, Array) else int.from_bytes(each, "little") for each in call.arguments]
     lengths = {slots[position]: length for position, length in call.lengths.items()}
-    return interpreter.run(
-        kernel, memory, dict(zip(slots, values, strict=True)), lengths, element_count=call.element_count, **limits
+    by_slot, log = (
+        dict(zip(slots, values, strict=True)),
+        np.zeros(LOG_WORDS if signature.print_formats else 0, np.uint32),
     )
+    try:
+        return interpreter.run(
+            kernel, memory, by_slot, lengths, element_count=call.element_count, print_log=log, **limits
+        )
+    finally:
+        if signature.print_formats:
+            show(log, signature.print_formats)

@@ -47,6 +47,7 @@ class _Lifter:
             k.LOOP: self._loop,
             k.EXIT: self._exit,
             k.TRAP: self._trap,
+            k.PRINT: self._print,
         }
 
     def block(self, block: Block) -> None:
@@ -154,6 +155,10 @@ class _Lifter:
     def _trap(self, op: Op) -> None:
         s = self.s
         s.script.do(Kind.Trap(s.function.signature.trap_tags[op.attr - 1]), s.exact(op.args[0], vt.U32))
+
+    def _print(self, op: Op) -> None:
+        texts, types = op.attr
+        self.s.script.do(Kind.Print(texts), *map(self.s.exact, op.args, types))
 
     def _exit(self, op: Op) -> None:
         script = self.s.script

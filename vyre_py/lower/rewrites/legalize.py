@@ -54,6 +54,7 @@ _EXPANSIONS: dict[Opcode, Expansion] = {
     k.ENCODE: _unary(encode),
     k.ATOMIC: memory.atomic,
     k.TRAP: memory.trap,
+    k.PRINT: memory.print_line,
     k.COPY_BYTES: memory.copy_bytes,
     k.AWAIT_BYTES: memory.await_bytes,
     k.COPY_ASYNC: memory.copy_async,

@@ -1,4 +1,4 @@
-"""Expansions of atomics, traps and copies."""
+"""Expansions of atomics, traps, prints and copies."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...descriptor import MemoryOrdering
+from ...descriptor import MemoryOrdering, printing
 from ...targets import Feature
-from .. import opcodes as k
+from .. import opcodes as k, words
 from ..builder import Builder, Values
 from ..expr import Expr
-from ..ir import F32, I32, INT_OF, TRAP_RECORD, TRUE, Access, Buffer, Op, Space, Value
+from ..ir import BOOL, F32, I32, INT_OF, PRINT_LOG, TRAP_RECORD, TRUE, Access, Buffer, Op, Space, Value
 from .loops import counted_loop
 
 #: Adding an f32 this large absorbs any subnormal and cannot give one, so flushing makes no difference.
@@ -80,6 +80,33 @@ def trap(b: Builder, op: Op, args: Values) -> Values:
     for position, value in enumerate((args[0], b.const(I32, op.attr), b.global_id(0)), start=1):
         b.emit(k.STORE, (is_first, record, value), replace(word, offset=4 * position))
     return ()
+
+
+def print_line(b: Builder, op: Op, args: Values) -> Values:
+    """Takes the log's next record, and fills it in if there is room."""
+    formats, (width, height, _) = b.function.signature.print_formats, b.function.signature.block
+    word = Access(PRINT_LOG, I32, 4)
+    count = replace(word, operation="add", ordering=MemoryOrdering.Relaxed)
+    (line,) = b.emit(k.ATOMIC, (TRUE, b.address(PRINT_LOG, b.const(I32, 0)), b.const(I32, 1)), count, (I32,))
+
+    def fill() -> Values:
+        x, y, z = (Expr(b, b(k.LOCAL_ID, attr=axis)) for axis in range(3))
+        fields = [b.const(I32, formats.index(op.attr)), *(b(k.WORKGROUP_ID, attr=axis) for axis in range(3))]
+        fields.append(((z * height + y) * width + x).value)
+        fields += (part.value for arg in args for part in _as_words(Expr(b, arg)))
+        record = b.address(PRINT_LOG, b(k.MUL, line, printing.record_words(formats)))
+        for position, value in enumerate(fields, start=printing.FIRST_RECORD):
+            b.emit(k.STORE, (TRUE, record, value), replace(word, offset=4 * position))
+        return ()
+
+    return b.if_(b(k.ULT, line, printing.capacity(formats)), fill)
+
+
+def _as_words(x: Expr) -> tuple[Expr, ...]:
+    if x.type is BOOL:
+        return (x.select(x.constant(1, I32), 0),)
+    bits = x.as_bits() if x.type.is_float else x
+    return (bits,) if bits.type is I32 else words.halves(bits)
 
 
 def _can_copy_async(b: Builder, source: Buffer, destination: Buffer) -> bool:

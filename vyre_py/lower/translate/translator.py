@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ...descriptor import MemoryOrdering
+from ...descriptor.printing import format_of
 from ...descriptor.resolved import Node, ResolvedKernel, Variable
 from ...descriptor.signature import GRID_SYNC_TAG, signature_of
 from .. import opcodes as k
 from ..builder import Values
 from ..ir import TRUE, Function, Options, Range, Value
 from . import computation, memory
-from .conversions import part_count, register_type
+from .conversions import observable, part_count, register_type
 from .jumps import Repeat, without_jumps
 from .layout import empty_function
 from .state import Handler, State
@@ -127,6 +128,10 @@ def _barrier(s: State, node: Node) -> Values:
     return b.emit(k.BARRIER, ())
 
 
+def _print(s: State, node: Node) -> Values:
+    return s.b.emit(k.PRINT, [observable(s.b, value) for value in s.scalars(node)], format_of(node))
+
+
 def _set_carrier(s: State, node: Node) -> Values:
     return _assign(s, (node.detail,), s.operands(node)[0])
 
@@ -148,4 +153,5 @@ _HANDLERS: dict[str, Handler] = {
     "Trap": lambda s, node: _trap(s, node.kind.tag, s.scalars(node)[0]),
     "Resume": lambda s, node: (),
     "Barrier": _barrier,
+    "Print": _print,
 }

@@ -13,6 +13,7 @@ from vyre_py.descriptor.resolved import Node, ResolvedKernel
 from vyre_py.descriptor.signature import signature_of
 from vyre_py.descriptor.value_types import element_size
 from vyre_py.sim import shared
+from vyre_py.sim.arrays import Array
 from vyre_py.sim.batch import Dim3, batches
 from vyre_py.sim.counters import Counters
 from vyre_py.sim.interpreter.machine import HANDLERS, Machine
@@ -35,6 +36,7 @@ def run(
     *,
     grid: Dim3,
     element_count: int,
+    print_log: Array,
     workgroups: Sequence[Dim3] | None = None,
     max_steps: int | None = None,
 ) -> Counters:
@@ -43,7 +45,7 @@ def run(
     `arguments` gives each parameter's slot an address, or a scalar's bits; `lengths` gives each buffer's elements.
     """
     descriptor, signature = kernel.descriptor, signature_of(kernel)
-    launch = Launch(descriptor, memory, arguments, lengths, Counters())
+    launch = Launch(descriptor, memory, arguments, lengths, Counters(), signature.print_formats, print_log)
     steps = prepare(kernel, HANDLERS)
     limit = DEFAULT_MAX_STEPS if max_steps is None else max_steps
     shared_bytes = sum(

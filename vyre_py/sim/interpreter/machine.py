@@ -13,7 +13,7 @@ from vyre_py.errors import SimulationError, TrapError
 from vyre_py.sim.arrays import Array, Threads, first, some
 from vyre_py.sim.batch import Batch
 from vyre_py.sim.faults import FIXES, Fault
-from vyre_py.sim.interpreter import copy_ops, local_ops, matrix_ops, memory_ops, subgroup_ops
+from vyre_py.sim.interpreter import copy_ops, local_ops, matrix_ops, memory_ops, print_ops, subgroup_ops
 from vyre_py.sim.interpreter.lanes import Lanes, Value
 from vyre_py.sim.interpreter.state import Handler, Launch, State, global_id
 from vyre_py.sim.interpreter.steps import Step
@@ -181,6 +181,7 @@ HANDLERS: dict[str, Handler] = {
     **copy_ops.HANDLERS,
     **subgroup_ops.HANDLERS,
     **matrix_ops.HANDLERS,
+    **print_ops.HANDLERS,
     "StructuredBlock": Machine._block,
     "Region": Machine._block,
     "StructuredIfThen": Machine._branch,

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from vyre_py.descriptor import BindingSlot, KernelDescriptor, MemoryClass
+from vyre_py.descriptor.printing import PrintFormat
 from vyre_py.descriptor.resolved import Variable
 from vyre_py.sim.arrays import Array, Threads
 from vyre_py.sim.batch import Batch
@@ -28,6 +29,8 @@ class Launch:
     arguments: Mapping[int, int]
     lengths: Mapping[int, int]
     counters: Counters
+    print_formats: Sequence[PrintFormat]
+    print_log: Array
 
     def length_of(self, binding: BindingSlot) -> int:
         return self.lengths[binding.slot] if binding.element_count is None else binding.element_count
