@@ -63,6 +63,8 @@ class DataType(Variant):
     I4 = Unit()
     FP4 = Unit()
     NF4 = Unit()
+    F8E4M3FNUZ = Unit(is_extension=True)
+    F8E5M2FNUZ = Unit(is_extension=True)
     Array: ClassVar[type[ArrayType]]
     Handle: ClassVar[type[HandleType]]
     Vec: ClassVar[type[VecType]]

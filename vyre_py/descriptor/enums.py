@@ -121,6 +121,14 @@ class BinOp(Variant):
     RotateLeft = Unit()
     RotateRight = Unit()
     MulHigh = Unit()
+    SignedMulHigh = Unit(is_extension=True)
+    Pow = Unit(is_extension=True)
+    Minimum = Unit(is_extension=True)
+    Maximum = Unit(is_extension=True)
+    CopySign = Unit(is_extension=True)
+    TruncMod = Unit(is_extension=True)
+    FloorMod = Unit(is_extension=True)
+    FloorDiv = Unit(is_extension=True)
     Opaque: ClassVar[type[OpaqueBinOp]]
 
 
@@ -166,6 +174,8 @@ class UnOp(Variant):
     Unpack8Low = Unit()
     Unpack8High = Unit()
     Reciprocal = Unit()
+    Erf = Unit(is_extension=True)
+    RoundEven = Unit(is_extension=True)
     Opaque: ClassVar[type[OpaqueUnOp]]
 
 

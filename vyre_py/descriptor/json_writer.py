@@ -62,6 +62,7 @@ class Writer:
             self.saw_extension |= item.width == 64
         member = item.variants[item.variant_name]
         if member is item:
+            self.saw_extension |= item.is_extension
             return f'"{item.variant_name}"'
         if isinstance(item, FloatLiteral):
             payload = _spell_float(item)

@@ -87,6 +87,8 @@ class Variant:
     variants: ClassVar[dict[str, Any]]
     #: serde writes the lone field of `Tag(value)` without its name.
     is_newtype: ClassVar[bool] = False
+    #: Whether it is a `Unit` that Rust's enum lacks.
+    is_extension = False
 
     def __init__(self) -> None:
         name = type(self).__name__
@@ -117,9 +119,12 @@ def _register(enum: type[Variant], tag: str, member: object) -> None:
 class Unit:
     """Declares a variant with no data. It replaces itself with the enum's singleton of that name."""
 
+    def __init__(self, *, is_extension: bool = False) -> None:
+        self.is_extension = is_extension
+
     def __set_name__(self, enum: type[Variant], tag: str) -> None:
         singleton = object.__new__(enum)
-        object.__setattr__(singleton, "variant_name", tag)
+        vars(singleton).update(variant_name=tag, is_extension=self.is_extension)
         _register(enum, tag, singleton)
 
     def __get__(self, instance: object, enum: type[V]) -> V:

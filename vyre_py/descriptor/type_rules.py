@@ -23,6 +23,7 @@ from .matrix_shapes import LOAD_MATRIX_LANES, MATRIX_SHAPES
 from .value_types import (
     BOOL,
     BOOL32,
+    BYTE_FLOATS,
     F32,
     STORAGE,
     U32,
@@ -157,16 +158,22 @@ def refuse(fix: str) -> Rule:
     return rule
 
 
+def _computable(type_: ValueType) -> ValueType:
+    if type_ in BYTE_FLOATS:
+        raise Mismatch(f"{type_} is a storage format, with no arithmetic", "convert it to f32 or f16 first")
+    return type_
+
+
 def _closed(families: Sequence[Family]) -> Rule:
     def rule(site: Site) -> Typing:
-        type_ = _meet(families, site.types)
+        type_ = _computable(_meet(families, site.types))
         return (type_,) * len(site.types), (type_,)
 
     return rule
 
 
 def _test(families: Sequence[Family]) -> Rule:
-    return lambda site: ((_meet(families, site.types),) * len(site.types), (BOOL,))
+    return lambda site: ((_computable(_meet(families, site.types)),) * len(site.types), (BOOL,))
 
 
 def _logical(site: Site) -> Typing:
@@ -201,7 +208,7 @@ def subgroup_reduce(site: Site) -> Typing:
 
 
 def _reduction(families: Sequence[Family], site: Site) -> Typing:
-    type_ = _one_of(families, site.types[0])
+    type_ = _computable(_one_of(families, site.types[0]))
     return (type_, *site.types[1:]), (type_,)
 
 
@@ -213,7 +220,8 @@ _OPERATORS = _by_name(
     BinOp,
     {
         "Add Sub Mul Div Min Max WrappingAdd WrappingSub": _closed(_NUMBERS),
-        "Mod AbsDiff MulHigh SaturatingAdd SaturatingSub SaturatingMul": _closed(_INTS),
+        "Mod AbsDiff MulHigh SignedMulHigh SaturatingAdd SaturatingSub SaturatingMul": _closed(_INTS),
+        "Pow Minimum Maximum CopySign TruncMod FloorMod FloorDiv": _closed(_FLOATS),
         "BitAnd BitOr BitXor": _closed(_BITS),
         "Shl Shr RotateLeft RotateRight": _shift,
         "Eq Ne": _test(_SCALARS),
@@ -229,8 +237,8 @@ _OPERATORS = _by_name(
         "Negate Abs Sign": _closed(_NUMBERS),
         "BitNot Popcount Clz Ctz ReverseBits": _closed(_INTS),
         "LogicalNot": _logical,
-        "Floor Ceil Round Trunc Sqrt InverseSqrt Reciprocal": _closed(_FLOATS),
-        "Exp Exp2 Log Log2 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh": _closed(_FLOATS),
+        "Floor Ceil Round RoundEven Trunc Sqrt InverseSqrt Reciprocal": _closed(_FLOATS),
+        "Exp Exp2 Log Log2 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf": _closed(_FLOATS),
         "IsNan IsInf IsFinite": _test(_FLOATS),
         "Unpack4Low Unpack4High Unpack8Low Unpack8High": _unpack,
     },
@@ -249,27 +257,20 @@ def select(site: Site) -> Typing:
     return (_truth(test), type_, type_), (type_,)
 
 
-def _value_type(data_type: DataType) -> ValueType:
-    type_ = storage_of(data_type)
-    if type_.family is Family.FLOAT and type_.bits == 8:
-        raise Mismatch(f"{type_} is a storage format, not a type of values", "use Cast, LoadGlobal or StoreGlobal")
-    return type_
-
-
 def cast(site: Site) -> Typing:
     target = storage_of(site.kind.target)
     return (site.types[0],), (BOOL if target is BOOL32 else loaded(target),)
 
 
 def convert(site: Site) -> Typing:
-    target = _value_type(site.kind.target)
+    target = storage_of(site.kind.target)
     _one_of(_SCALARS, site.types[0])
     _one_of(_SCALARS, target, "the target")
     return (site.types[0],), (BOOL if target is BOOL32 else target,)
 
 
 def bitcast(site: Site) -> Typing:
-    source, target = site.types[0], _value_type(site.kind.target)
+    source, target = site.types[0], storage_of(site.kind.target)
     _one_of(_NUMBERS, source)
     _one_of(_NUMBERS, target, "the target")
     if source.bits != target.bits:
@@ -327,7 +328,7 @@ def _wide_access(site: Site, binding: BindingSlot, size: int) -> None:
 def load_scalar(site: Site) -> Typing:
     if site.bindings[0].memory_class is not MemoryClass.Scalar:
         raise Misuse(site.bindings[0], "is a buffer, not a scalar", "load an element of it")
-    return (), (_value_type(site.bindings[0].element_type),)
+    return (), (_computable(storage_of(site.bindings[0].element_type)),)
 
 
 def _sized(site: Site, binding: BindingSlot) -> None:
@@ -377,7 +378,7 @@ def store_vector(site: Site) -> Typing:
 
 
 def _vector_element(site: Site) -> ValueType:
-    element = _value_type(site.kind.element)
+    element = storage_of(site.kind.element)
     _one_of(_NUMBERS, element, "the element")
     _wide_access(site, site.bindings[0], element.bits // 8 * site.kind.count)
     return element

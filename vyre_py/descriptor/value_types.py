@@ -37,8 +37,10 @@ U8, U16, U32, U64 = (ValueType(f"u{bits}", Family.INT, bits) for bits in (8, 16,
 I8, I16, I32, I64 = (ValueType(f"i{bits}", Family.INT, bits, signed=True) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (ValueType(f"f{bits}", Family.FLOAT, bits) for bits in (16, 32, 64))
 BF16 = ValueType("bf16", Family.FLOAT, 16)
-#: Storage only: no value has these two types.
-F8E4M3, F8E5M2 = (ValueType(name, Family.FLOAT, 8) for name in ("f8e4m3", "f8e5m2"))
+#: Storage formats: their values can be moved and converted, and have no operators.
+F8E4M3, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ = BYTE_FLOATS = tuple(
+    ValueType(name, Family.FLOAT, 8) for name in ("f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
+)
 VEC2U32, VEC4U32 = (ValueType(f"vec{count}u32", Family.VECTOR, 32 * count) for count in (2, 4))
 
 #: The types with scalar storage, which are the ones that compile.
@@ -55,6 +57,8 @@ STORAGE: dict[DataType, ValueType] = {
     DataType.I64: I64,
     DataType.F8E4M3: F8E4M3,
     DataType.F8E5M2: F8E5M2,
+    DataType.F8E4M3FNUZ: F8E4M3FNUZ,
+    DataType.F8E5M2FNUZ: F8E5M2FNUZ,
     DataType.F16: F16,
     DataType.BF16: BF16,
     DataType.F32: F32,

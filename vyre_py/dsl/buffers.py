@@ -10,7 +10,8 @@ from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Pr
 from ..descriptor.type_rules import COMPARING_ATOMICS, alignment_of
 from ..descriptor.value_types import element_size
 from ..descriptor.views import view_of
-from .dtypes import Constant, DType, bf16, checked_dtype, f16, u32, u64
+from .constants import Constant
+from .dtypes import SMALL_FLOATS, DType, checked_dtype, u32, u64
 from .lines import at_user_line, misuse, refusing_other_operators
 from .recorder import Id, Recorder
 from .values import Operand, Value, alike, as_value, id_in, listed, wrap
@@ -46,14 +47,14 @@ class Buffer:
         return Buffer(recorder, view_of(recorder.bindings[slot], element, recorder.profile), type)
 
     def __getitem__(self, index: Operand) -> Value:
-        if self.type in (f16, bf16):  # Rust's load would widen it
+        if self.type in SMALL_FLOATS:  # Rust's load would widen it
             return self.load(index, 1)[0]
         kind = KernelOpKind.LoadShared if self._binding.is_shared else KernelOpKind.LoadGlobal
         return wrap(self._recorder, self._recorder.op(kind, *self._at(index))[0], self.type)
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
         stored = as_value(self._recorder, value, self.type)
-        if self.type in (f16, bf16):
+        if self.type in SMALL_FLOATS:
             self.store(index, [stored])
         else:
             kind = KernelOpKind.StoreShared if self._binding.is_shared else KernelOpKind.StoreGlobal

@@ -35,7 +35,9 @@ from ..descriptor.value_types import U32
 from ..errors import suggest
 from .buffers import Buffer, located
 from .dtypes import DType, boolean, checked_dtype, f32, u32, u64
+from .flags import named_flags
 from .lines import at_user_line, misuse
+from .operators import unify
 from .recorder import Block, Id, Recorder
 from .values import Operand, Value, Variable, alike, apply, as_value, id_in, listed, select, wrap
 
@@ -161,21 +163,15 @@ class KernelBuilder:
         return apply(KernelOpKind.BinOpKind(op), *operands)
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
-        return apply(KernelOpKind.Fma, *alike(self._recorder, a, b, c))
+        return apply(KernelOpKind.Fma, *alike(self._recorder, *unify(a, b, c)))
 
     def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Value:
-        return select(as_value(self._recorder, condition, boolean), *alike(self._recorder, if_true, if_false))
+        return select(as_value(self._recorder, condition, boolean), *alike(self._recorder, *unify(if_true, if_false)))
 
     @at_user_line
     def fastmath(self, *flags: FastMath | str) -> AbstractContextManager[None]:
         """Gives the float ops inside exactly these flags. "fast" is all of them."""
-        names = [flag.value if isinstance(flag, FastMath) else flag for flag in flags]
-        known = ["fast", *(flag.value for flag in FastMath)]
-        for name in names:
-            if name not in known:
-                raise misuse(f"{name!r} is not a fast-math flag", suggest(str(name), known))
-        chosen = tuple(flag for flag in FastMath if flag.value in names or "fast" in names)
-        return Block(self._recorder, self._recorder.flagged(chosen))
+        return Block(self._recorder, self._recorder.flagged(named_flags(flags)))
 
     # Subgroups.
 

@@ -1,27 +1,25 @@
-"""The builder's types. Calling one converts: `u32(x)` casts a value, and `u32(7)` is a typed constant."""
+"""The builder's types, and the table that says which one two of them meet in."""
 
 from __future__ import annotations
 
-import math
-import numbers
-import struct
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, TypeVar, overload
 
 from ..descriptor import DataType
-from ..descriptor.literals import bits_float, float_bits
 from ..descriptor.value_types import BOOL, STORAGE, Family, ValueType
-from .lines import misuse, refusing_other_operators
+from .lines import misuse
 
 if TYPE_CHECKING:
-    from .values import Value
+    from .constants import Constant
+    from .operators import Number
 
-#: The least magnitude that rounds to infinity in bf16.
-_BF16_OVERFLOW = 2.0**128 - 2.0**119
+N = TypeVar("N", bound="Number")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class DType:
+    """Calling one converts: `u32(x)` casts a value, and `u32(7)` is a typed constant."""
+
     name: str
     data_type: DataType
 
@@ -32,75 +30,89 @@ class DType:
         return self.name
 
     @overload
-    def __call__(self, value: Value) -> Value: ...
+    def __call__(self, value: N) -> N: ...
     @overload
-    def __call__(self, value: float | Constant) -> Constant: ...
-    def __call__(self, value: Value | float | Constant) -> Value | Constant:
-        from .values import Value, convert
+    def __call__(self, value: float) -> Constant: ...
+    def __call__(self, value: Number | float) -> Number:
+        from .constants import cast
 
-        if isinstance(value, Value):
-            return convert(value, self)
-        return constant(value.number if isinstance(value, Constant) else value, self)
+        return cast(value, self)
+
+    @property
+    def bits(self) -> int:
+        return VALUE_TYPES[self].bits
+
+    @property
+    def is_float(self) -> bool:
+        return VALUE_TYPES[self].family is Family.FLOAT
+
+    @property
+    def is_integer(self) -> bool:
+        return VALUE_TYPES[self].family is Family.INT
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it is one of i8 to i64."""
+        return VALUE_TYPES[self].signed
 
 
-@refusing_other_operators
-@dataclass(frozen=True, slots=True)
-class Constant:
-    """A number with a type, which belongs to no kernel yet."""
-
-    number: float
-    type: DType
-
-    def __bool__(self) -> bool:
-        return bool(self.number)
-
-    def _refuse(self, *others: object) -> object:
-        from .values import Value
-
-        if others and isinstance(others[0], Value):
-            return NotImplemented
-        raise misuse("a constant has operators only beside a value", f"compute in Python, as in vy.{self.type}(1 + 2)")
+def _named(*names: str) -> tuple[DType, ...]:
+    return tuple(DType(name, DataType.variants[name.removesuffix("fn").upper()]) for name in names)
 
 
 boolean = DType("boolean", DataType.Bool)
-u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64 = _NUMERIC = tuple(
-    DType(name, DataType.variants[name.upper()])
-    for name in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64")
-)
+u8, u16, u32, u64, i8, i16, i32, i64 = _INTEGERS = _named("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64")
+f16, bf16, f32, f64 = _FLOATS = _named("f16", "bf16", "f32", "f64")
+f8e4m3fn, f8e5m2, f8e4m3fnuz, f8e5m2fnuz = BYTE_FLOATS = _named("f8e4m3fn", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz")
+#: Rust's loads and stores convert these, so only vector accesses keep their bits.
+SMALL_FLOATS = (f16, bf16, *BYTE_FLOATS)
 
-VALUE_TYPES: dict[DType, ValueType] = {boolean: BOOL} | {dtype: STORAGE[dtype.data_type] for dtype in _NUMERIC}
+VALUE_TYPES: dict[DType, ValueType] = {boolean: BOOL} | {
+    dtype: STORAGE[dtype.data_type] for dtype in (*_INTEGERS, *_FLOATS, *BYTE_FLOATS)
+}
+
+#: What each type may become without a cast. Other floats, and an integer with a float, meet in f32 or f64.
+_PROMOTIONS: dict[DType, tuple[DType, ...]] = {
+    boolean: (*_INTEGERS, *_FLOATS),
+    u8: (u16, i16, u32, i32, u64, i64),
+    u16: (u32, i32, u64, i64),
+    u32: (u64, i64),
+    i8: (i16, i32, i64),
+    i16: (i32, i64),
+    i32: (i64,),
+    f16: (f32, f64),
+    bf16: (f32, f64),
+    f32: (f64,),
+}
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type that an operator works in, given one operand of each."""
+    if a is b or b in _PROMOTIONS.get(a, ()):
+        return b
+    if a in _PROMOTIONS.get(b, ()):
+        return a
+    if a in BYTE_FLOATS or b in BYTE_FLOATS:
+        stored = a if a in BYTE_FLOATS else b
+        raise misuse(f"{stored} is a storage format, and meets no other type", "convert it, as in vy.f32(x)")
+    if a.is_integer and b.is_integer:
+        signed, unsigned = (a, b) if a.is_signed else (b, a)
+        fix = f"convert one of them, as in vy.{signed}(x) or vy.{unsigned}(x)"
+        raise misuse(f"mixing {a} and {b} needs a cast, as neither holds all of the other", fix)
+    return f64 if f64 in (a, b) else f32
+
+
+def integer_type(bits: int, *, signed: bool) -> DType:
+    return next(dtype for dtype in _INTEGERS if (dtype.bits, dtype.is_signed) == (bits, signed))
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """Its least and greatest values."""
+    low = -(1 << dtype.bits - 1) if dtype.is_signed else 0
+    return low, low + (1 << dtype.bits) - 1
 
 
 def checked_dtype(dtype: object) -> DType:
     if not isinstance(dtype, DType):
         raise misuse(f"{dtype!r} is not a type", "use one of vyre_py's types, such as vy.f32 or vy.u32")
     return dtype
-
-
-def constant(number: object, dtype: DType) -> Constant:
-    """Refuses a number that the type cannot hold, though floats are rounded."""
-    type_ = VALUE_TYPES[dtype]
-    if not isinstance(number, numbers.Real):
-        fix = "read a variable as `variable.value`, and a buffer as `buffer[index]`"
-        raise misuse(f"expected a value or a number, got a {type(number).__name__}", fix)
-    if isinstance(number, bool) != (dtype is boolean):
-        raise misuse(f"{number!r} is not a {dtype}", "use True and False for booleans, and numbers for the rest")
-    if type_.family is Family.FLOAT:
-        return Constant(_rounded(number, dtype), dtype)
-    low = -(1 << type_.bits - 1) if type_.signed else 0
-    high = low + (1 << type_.bits) - 1
-    if not isinstance(number, numbers.Integral) or not low <= int(number) <= high:
-        raise misuse(f"{number!r} does not fit in {dtype}", f"use an integer from {low} to {high}, or another type")
-    return Constant(bool(number) if dtype is boolean else int(number), dtype)
-
-
-def _rounded(number: numbers.Real, dtype: DType) -> float:
-    try:
-        value = float(number)
-        if dtype is f16:
-            return float(struct.unpack("<e", struct.pack("<e", value))[0])
-        if dtype is bf16 and _BF16_OVERFLOW <= abs(value) < math.inf:
-            raise OverflowError
-        return value if dtype is f64 else bits_float(float_bits(value, 32), 32)
-    except OverflowError:
-        raise misuse(f"{number!r} is too large for {dtype}", "use math.inf, or a wider type") from None

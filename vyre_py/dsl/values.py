@@ -1,18 +1,17 @@
-"""Typed values. Their operators have Python's meaning, except that integers wrap."""
+"""Typed values and variables, which exist only when the kernel runs. `operators` gives values their operators."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NoReturn, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
-from ..descriptor import BinOp, KernelOpKind, LiteralValue, UnOp
+from ..descriptor import KernelOpKind, LiteralValue
 from ..descriptor.value_types import F32, Family, promoted
-from .dtypes import VALUE_TYPES, Constant, DType, boolean, checked_dtype, constant, u32
+from .constants import Constant, constant
+from .dtypes import BYTE_FLOATS, VALUE_TYPES, DType, boolean, checked_dtype, promote as promote, u8
 from .lines import misuse, refusing_other_operators, user_line
+from .operators import Number, Operand as Operand
 from .recorder import Id, Recorder
-
-Operand: TypeAlias = "Value | Constant | float"
-_Binary = Callable[["Value", "Value"], "Value"]
 
 
 class Scoped:
@@ -34,70 +33,10 @@ class Scoped:
             raise misuse(f"{what} is used outside its block, which began at {self._scope.line}", fix)
 
 
-def _both_ways(operation: _Binary) -> tuple[Callable[[Value, Operand], Value], Callable[[Value, Operand], Value]]:
-    def forward(self: Value, other: Operand) -> Value:
-        return operation(self, as_value(self._recorder, other, self.type))
-
-    def reflected(self: Value, other: Operand) -> Value:
-        return operation(as_value(self._recorder, other, self.type), self)
-
-    return forward, reflected
-
-
-def _plain(op: BinOp) -> _Binary:
-    return lambda x, y: apply(KernelOpKind.BinOpKind(op), x, y)
-
-
-def _divide(x: Value, y: Value) -> Value:
-    if VALUE_TYPES[x.type].family is Family.INT:
-        raise misuse(f"`/` would give a fraction, and these are {x.type}", "use `//`, or convert them to a float type")
-    return _plain(BinOp.Div)(x, y)
-
-
-def _is_signed_integer(x: Value) -> bool:
-    if VALUE_TYPES[x.type].family is not Family.INT:
-        raise misuse(f"`//`, `%`, `<<` and `>>` take integers, not {x.type}", "convert it, or use `/` and UnOp.Floor")
-    return VALUE_TYPES[x.type].signed
-
-
-def _was_rounded_up(remainder: Value, divisor: Value) -> Value:
-    """Where the descriptor's division, which truncates, differs from Python's."""
-    return (remainder != 0) & ((remainder ^ divisor) < 0)
-
-
-def _floor_divide(x: Value, y: Value) -> Value:
-    if not _is_signed_integer(x):
-        return _plain(BinOp.Div)(x, y)
-    return _plain(BinOp.Div)(x, y) - convert(_was_rounded_up(_plain(BinOp.Mod)(x, y), y), x.type)
-
-
-def _modulo(x: Value, y: Value) -> Value:
-    is_signed, remainder = _is_signed_integer(x), _plain(BinOp.Mod)(x, y)
-    return select(_was_rounded_up(remainder, y), remainder + y, remainder) if is_signed else remainder
-
-
-def _shift(op: BinOp, x: Value, count: Operand) -> Value:
-    """The descriptor takes a count modulo the width. Python's shifts everything out."""
-    keeps_sign, width = _is_signed_integer(x) and op is BinOp.Shr, promoted(VALUE_TYPES[x.type]).bits
-
-    def by(amount: Operand) -> Value:
-        return apply(KernelOpKind.BinOpKind(op), x, as_value(x._recorder, amount, u32))
-
-    def all_out() -> Value:
-        return by(width - 1) if keeps_sign else as_value(x._recorder, 0, x.type)
-
-    if not isinstance(count, Value):
-        count = u32(count)
-        return by(count) if count.number < width else all_out()
-    is_inside = (count >= 0) & (count < width) if _is_signed_integer(count) else count < width
-    return select(is_inside, by(convert(count, u32)), all_out())
-
-
-@refusing_other_operators
-class Value(Scoped):
+class Value(Scoped, Number):
     """One value in each invocation of the kernel being built."""
 
-    __array_ufunc__ = None  # so that `np.float32(2) * x` comes here
+    number = None
     __hash__ = Scoped.__hash__
 
     def __init__(self, recorder: Recorder, id: Id, type: DType) -> None:
@@ -116,58 +55,21 @@ class Value(Scoped):
         problem = f"the value made at {self._line} is used as a Python number, but is unknown until the kernel runs"
         raise misuse(problem, "use `with builder.loop(...)` for a run-time range, and `vy.u32(x)` to convert")
 
-    def _refuse(self, *others: object) -> NoReturn:
-        fix = "use one that values have, or an op through `builder.unary` or `builder.binary`"
-        raise misuse(f"the value made at {self._line} has no such operator", fix)
-
     def _not_a_variable(self, *new: object) -> NoReturn:
         raise misuse(f"the value made at {self._line} is not a variable", "make one with `builder.var(...)`")
 
     value = property(_not_a_variable, _not_a_variable)
 
     def bitcast(self, type: DType) -> Value:
-        """The same bits as another type of the same size."""
         kind = KernelOpKind.Bitcast(checked_dtype(type).data_type)
         return Value(self._recorder, self._recorder.op(kind, id_in(self._recorder, self))[0], type)
 
-    __add__, __radd__ = _both_ways(_plain(BinOp.Add))
-    __sub__, __rsub__ = _both_ways(_plain(BinOp.Sub))
-    __mul__, __rmul__ = _both_ways(_plain(BinOp.Mul))
-    __truediv__, __rtruediv__ = _both_ways(_divide)
-    __floordiv__, __rfloordiv__ = _both_ways(_floor_divide)
-    __mod__, __rmod__ = _both_ways(_modulo)
-    __and__, __rand__ = _both_ways(_plain(BinOp.BitAnd))
-    __or__, __ror__ = _both_ways(_plain(BinOp.BitOr))
-    __xor__, __rxor__ = _both_ways(_plain(BinOp.BitXor))
-    __lt__, __gt__ = _both_ways(_plain(BinOp.Lt))
-    __le__, __ge__ = _both_ways(_plain(BinOp.Le))
+    def _computed(self, kind: KernelOpKind, operands: Sequence[Number]) -> Value:
+        values = [as_value(self._recorder, operand, None) for operand in operands]
+        return select(*values) if kind is KernelOpKind.Select else apply(kind, *values)
 
-    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
-        return _plain(BinOp.Eq)(self, as_value(self._recorder, other, self.type))
-
-    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
-        return _plain(BinOp.Ne)(self, as_value(self._recorder, other, self.type))
-
-    def __lshift__(self, count: Operand) -> Value:
-        return _shift(BinOp.Shl, self, count)
-
-    def __rshift__(self, count: Operand) -> Value:
-        return _shift(BinOp.Shr, self, count)
-
-    def __rlshift__(self, other: Operand) -> Value:
-        return as_value(self._recorder, other, other.type if isinstance(other, Constant) else self.type) << self
-
-    def __rrshift__(self, other: Operand) -> Value:
-        return as_value(self._recorder, other, other.type if isinstance(other, Constant) else self.type) >> self
-
-    def __neg__(self) -> Value:
-        return apply(KernelOpKind.UnOpKind(UnOp.Negate), self)
-
-    def __abs__(self) -> Value:
-        return apply(KernelOpKind.UnOpKind(UnOp.Abs), self)
-
-    def __invert__(self) -> Value:
-        return apply(KernelOpKind.UnOpKind(UnOp.LogicalNot if self.type is boolean else UnOp.BitNot), self)
+    def _converted(self, dtype: DType) -> Value:
+        return convert(self, dtype)
 
 
 def id_in(recorder: Recorder, value: Value) -> Id:
@@ -194,7 +96,7 @@ def convert(value: Value, dtype: DType) -> Value:
 
 def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value:
     """A Python number takes `dtype`. Anything typed must have it already, unless `dtype` is None."""
-    if not isinstance(operand, Value | Constant):
+    if not isinstance(operand, Number):
         dtype = dtype or (boolean if isinstance(operand, bool) else None)
         if dtype is None:
             raise misuse(f"nothing says what type {operand!r} has", "give a number its type, as in vy.f32(0)")
@@ -204,6 +106,9 @@ def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value
     if isinstance(operand, Value):
         operand._check_usable_in(recorder)
         return operand
+    assert isinstance(operand, Constant)
+    if operand.type in BYTE_FLOATS:  # converting would saturate an infinity
+        return as_value(recorder, operand.bitcast(u8), u8).bitcast(operand.type)
     type_ = VALUE_TYPES[operand.type]
     held_as = F32 if type_.family is Family.FLOAT and type_.bits < 32 else promoted(type_)
     literal = LiteralValue.variants["Bool" if operand.type is boolean else held_as.name.upper()](operand.number)
@@ -212,7 +117,7 @@ def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value
 
 def alike(recorder: Recorder, *operands: Operand) -> list[Value]:
     """Operands of one type, which any Python numbers among them take."""
-    dtype = next((each.type for each in operands if isinstance(each, Value | Constant)), None)
+    dtype = next((each.type for each in operands if isinstance(each, Number)), None)
     return [as_value(recorder, operand, dtype) for operand in operands]
 
 

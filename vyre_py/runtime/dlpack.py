@@ -15,7 +15,13 @@ from .scalars import numpy_type
 HOST_DEVICES = (1, 3, 11)
 _READ_ONLY = 1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_NAMED_TYPES = {4: DataType.BF16, 10: DataType.F8E4M3, 12: DataType.F8E5M2}
+_NAMED_TYPES = {
+    4: DataType.BF16,
+    10: DataType.F8E4M3,
+    11: DataType.F8E4M3FNUZ,
+    12: DataType.F8E5M2,
+    13: DataType.F8E5M2FNUZ,
+}
 
 
 class DLTensor(ctypes.Structure):

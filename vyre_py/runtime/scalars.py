@@ -19,7 +19,13 @@ _NUMPY_NAMES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
-_ML_DTYPES_NAMES = {"BF16": "bfloat16", "F8E4M3": "float8_e4m3fn", "F8E5M2": "float8_e5m2"}
+_ML_DTYPES_NAMES = {
+    "BF16": "bfloat16",
+    "F8E4M3": "float8_e4m3fn",
+    "F8E5M2": "float8_e5m2",
+    "F8E4M3FNUZ": "float8_e4m3fnuz",
+    "F8E5M2FNUZ": "float8_e5m2fnuz",
+}
 
 
 def numpy_type(data_type: DataType) -> np.dtype[Any]:

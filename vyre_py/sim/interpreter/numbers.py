@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from vyre_py.descriptor import Profile
-from vyre_py.descriptor.value_types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, ValueType
+from vyre_py.descriptor.value_types import BF16, BOOL, F8E4M3, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F16, F32, F64, ValueType
 from vyre_py.sim import floats
 from vyre_py.sim.arrays import ITEMS, SIGNED, UNSIGNED, Array, some
 
@@ -21,14 +21,17 @@ from vyre_py.sim.arrays import ITEMS, SIGNED, UNSIGNED, Array, some
 Function: TypeAlias = Callable[..., Array]
 
 FORMATS = {F16: floats.F16, BF16: floats.BF16, F32: floats.F32, F64: floats.F64}
-CANONICAL_NANS = {F8E4M3: 0x7F, F8E5M2: 0x7E, F16: 0x7E00, BF16: 0x7FC0, F32: 0x7FC0_0000, F64: 0x7FF8 << 48}
+CANONICAL_NANS = {F8E4M3: 0x7F, F8E5M2: 0x7E, F8E4M3FNUZ: 0x80, F8E5M2FNUZ: 0x80}
+CANONICAL_NANS |= {F16: 0x7E00, BF16: 0x7FC0, F32: 0x7FC0_0000, F64: 0x7FF8 << 48}
 SMALL_FLOATS: dict[ValueType, np.dtype[Any]] = {
     F8E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
     F8E5M2: np.dtype(ml_dtypes.float8_e5m2),
+    F8E4M3FNUZ: np.dtype(ml_dtypes.float8_e4m3fnuz),
+    F8E5M2FNUZ: np.dtype(ml_dtypes.float8_e5m2fnuz),
     F16: np.dtype(np.float16),
     BF16: np.dtype(ml_dtypes.bfloat16),
 }
-_SATURATION = {F8E4M3: 448, F8E5M2: 57344}
+_SATURATION = {F8E4M3: 448, F8E5M2: 57344, F8E4M3FNUZ: 240, F8E5M2FNUZ: 57344}
 _OWN_DTYPES: dict[ValueType, np.dtype[Any]] = {
     BOOL: np.dtype(np.bool_),
     F32: np.dtype(np.float32),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -61,6 +62,12 @@ def _high_product(x: Array, y: Array) -> Array:
     return np.asarray(x_high * y_high + (middle >> half) + (other_middle >> half))
 
 
+def _signed_high_product(x: Array, y: Array) -> Array:
+    signed = np.dtype(f"i{x.itemsize}")
+    exact = x.view(signed).astype(object) * y.view(signed).astype(object)
+    return np.asarray(exact >> _width(x), signed).view(x.dtype)
+
+
 def _saturating(ufunc: np.ufunc) -> Function:
     def saturate(x: Array, y: Array) -> Array:
         limits = np.iinfo(x.dtype)
@@ -96,6 +103,10 @@ def _choosing(beats: np.ufunc) -> Function:
     return choose
 
 
+def _passing_nan(choose: Function) -> Function:
+    return lambda x, y: np.where(np.isnan(x) | np.isnan(y), x + y, choose(x, y))
+
+
 def _format(x: Array) -> floats.Format:
     return floats.F32 if x.itemsize == 4 else floats.F64
 
@@ -105,7 +116,7 @@ def _fma(*operands: Array) -> Array:
 
 
 def _in_float64(function: Function) -> Function:
-    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+    return lambda *operands: function(*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
 
 
 _TESTS: dict[str, Function] = {
@@ -140,6 +151,7 @@ _ON_INTEGERS: dict[str, Function] = {
     "Max": np.maximum,
     "AbsDiff": lambda x, y: np.maximum(x, y) - np.minimum(x, y),
     "MulHigh": _on_bits(_high_product),
+    "SignedMulHigh": _signed_high_product,
     "SaturatingAdd": _saturating(np.add),
     "SaturatingSub": _saturating(np.subtract),
     "SaturatingMul": _saturating(np.multiply),
@@ -174,6 +186,8 @@ _MATH: dict[str, Function] = {
     "Sinh": np.sinh,
     "Cosh": np.cosh,
     "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "Pow": np.float_power,  # np.power takes the square root for a half, which is not C's answer at -0 and -inf
 }
 _ON_FLOATS: dict[str, Function] = {
     **_ON_NUMBERS,
@@ -182,6 +196,13 @@ _ON_FLOATS: dict[str, Function] = {
     "Fma": _fma,
     "Min": _choosing(np.less),
     "Max": _choosing(np.greater),
+    "Minimum": _passing_nan(_choosing(np.less)),
+    "Maximum": _passing_nan(_choosing(np.greater)),
+    "CopySign": np.copysign,
+    "TruncMod": np.fmod,
+    "FloorMod": np.remainder,
+    "FloorDiv": np.floor_divide,
+    "RoundEven": np.rint,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Trunc": np.trunc,

@@ -1,0 +1,140 @@
+"""Typed constants. They belong to no kernel, and their operators and casts give what a value's would."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from ..descriptor import KernelOpKind, Profile
+from ..descriptor.float_formats import FLOAT_FORMATS, FloatFormat
+from ..descriptor.literals import bits_float, float_bits
+from ..descriptor.op_table import op_name, spec_of
+from ..descriptor.type_rules import RuleError, Site
+from ..descriptor.value_types import BOOL
+from .dtypes import BYTE_FLOATS, SMALL_FLOATS, VALUE_TYPES, DType, boolean, checked_dtype, f32, f64, integer_range
+from .folding import fold
+from .lines import misuse
+from .operators import Number, Operand
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Constant(Number):
+    number: float
+    type: DType
+
+    def __repr__(self) -> str:
+        return f"{self.type}({self.number!r})"
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.bits))
+
+    def __eq__(self, other: object) -> Any:
+        return Number.__eq__(self, other) if isinstance(other, Number | numbers.Real) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return Number.__ne__(self, other) if isinstance(other, Number | numbers.Real) else NotImplemented
+
+    def __bool__(self) -> bool:
+        return bool(self.number)
+
+    def __float__(self) -> float:
+        return float(self.number)
+
+    def __int__(self) -> int:
+        return int(self.number)
+
+    def __index__(self) -> int:
+        if self.type.is_float:
+            raise misuse(f"{self!r} is used as an integer", "convert it, as in vy.i32(x)")
+        return int(self.number)
+
+    @property
+    def bits(self) -> int:
+        """As it lies in memory, read as an unsigned integer."""
+        if self.type in SMALL_FLOATS:
+            return _format(self.type).bits(self.number)
+        width = self.type.bits
+        return float_bits(self.number, width) if self.type.is_float else int(self.number) % (1 << width)
+
+    def bitcast(self, type: DType) -> Constant:
+        _check(KernelOpKind.Bitcast(checked_dtype(type).data_type), (self,))
+        if type in SMALL_FLOATS:
+            return Constant(_format(type).number(self.bits), type)
+        return Constant(bits_float(self.bits, type.bits), type) if type.is_float else _result(self.bits, type)
+
+    def _computed(self, kind: Any, operands: Sequence[Any]) -> Constant:
+        is_test = _check(kind, operands)
+        name = getattr(kind, "op", kind).variant_name
+        return _result(fold(name, self.type, *(each.number for each in operands)), boolean if is_test else self.type)
+
+    def _converted(self, dtype: DType) -> Constant:
+        if dtype is self.type:
+            return self
+        if self.type.is_float and dtype.is_integer:
+            low, high = integer_range(dtype)
+            return Constant(0 if math.isnan(self.number) else int(max(low, min(self.number, high))), dtype)
+        return _result(self.number, dtype)
+
+
+def _check(kind: KernelOpKind, operands: Sequence[Number]) -> bool:
+    """Refuses what the op would refuse of values. Says whether it gives a boolean."""
+    rule = spec_of(kind).rule
+    assert rule
+    try:
+        return rule(Site(kind, [VALUE_TYPES[each.type] for each in operands], (), Profile.Native, 32))[1] == (BOOL,)
+    except RuleError as error:
+        raise misuse(f"{op_name(kind)}: {error.problem}", error.fix) from None
+
+
+def _format(dtype: DType) -> FloatFormat:
+    return FLOAT_FORMATS[VALUE_TYPES[dtype].name]
+
+
+def _rounded(number: float | Fraction, dtype: DType) -> float:
+    format_ = _format(dtype)
+    return math.nan if number != number else format_.number(format_.bits(number))
+
+
+def _result(exact: Any, dtype: DType) -> Constant:
+    """Wraps or rounds as an op does, so small floats go through f32."""
+    if dtype.is_float:
+        return Constant(_rounded(_rounded(exact, f32) if dtype in SMALL_FLOATS else exact, dtype), dtype)
+    low, _ = integer_range(dtype)
+    return Constant(bool(exact) if dtype is boolean else (exact - low) % (1 << dtype.bits) + low, dtype)
+
+
+def constant(number: object, dtype: DType) -> Constant:
+    """Refuses a number that the type cannot hold, though floats are rounded."""
+    if not isinstance(number, numbers.Real):
+        fix = "read a variable as `variable.value`, and a buffer as `buffer[index]`"
+        raise misuse(f"expected a value or a number, got a {type(number).__name__}", fix)
+    if dtype is boolean and not isinstance(number, bool):
+        raise misuse(f"{number!r} is not a boolean", "use True or False")
+    if dtype.is_float:
+        return _float_constant(int(number) if isinstance(number, numbers.Integral) else float(number), dtype)
+    low, high = integer_range(dtype)
+    if not isinstance(number, numbers.Integral) or not low <= int(number) <= high:
+        fix = f"use an integer from {low} to {high}, or convert the other operand to a type that holds it"
+        raise misuse(f"{number!r} does not fit in {dtype}", fix)
+    return Constant(bool(number) if dtype is boolean else int(number), dtype)
+
+
+def _float_constant(number: float, dtype: DType) -> Constant:
+    format_ = _format(dtype)
+    if number != number or (abs(number) == math.inf and format_.has_infinity):
+        return Constant(number, dtype)
+    if format_.overflows(number):
+        fix = f"write vy.{dtype}(x), which saturates" if format_.saturates else "use math.inf"
+        raise misuse(f"{number!r} is too large for {dtype}", f"{fix}, or use a wider type")
+    return Constant(_rounded(number, dtype), dtype)
+
+
+def cast(operand: Operand, dtype: DType) -> Number:
+    """What calling a type does."""
+    if isinstance(operand, Number):
+        return operand._converted(dtype)
+    return constant(operand, f64)._converted(dtype) if dtype in BYTE_FLOATS else constant(operand, dtype)
