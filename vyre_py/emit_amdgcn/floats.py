@@ -10,6 +10,7 @@ from ..lower.ir import F32, I32
 from .opcodes import BARE
 
 _INSTRUCTIONS = {"recip": "v_rcp_f32", "sqrt": "v_sqrt_f32", "rsqrt": "v_rsq_f32", "exp2": "v_exp_f32"}
+_INSTRUCTIONS |= {"log2": "v_log_f32", "sin": "v_sin_f32", "cos": "v_cos_f32"}
 
 
 def _scaled(x: Expr, is_small: Expr, exponent: int) -> Expr:
@@ -19,27 +20,30 @@ def _scaled(x: Expr, is_small: Expr, exponent: int) -> Expr:
 def square_root(x: Expr) -> Expr:
     # Small inputs are raised so far that no residual is subnormal, for that could be flushed.
     is_small, exponent = (x < 2.0**-64, 64) if x.type is F32 else (x < 2.0**-767, 256)
-    root = (_root_f32 if x.type is F32 else _root_f64)(_scaled(x, is_small, exponent))
-    return _scaled(root, is_small, -exponent // 2)
+    x = _scaled(x, is_small, exponent)
+    estimate = x.apply(BARE, attr="v_sqrt_f32") if x.type is F32 else _root_f64(x)
+    return _scaled(_nearest_root(x, estimate), is_small, -exponent // 2)
 
 
-def _root_f32(x: Expr) -> Expr:
+def _nearest_root(x: Expr, root: Expr) -> Expr:
     """Residuals choose among the estimate and its neighbours. For zero and infinity, neither test passes."""
-    root = x.apply(BARE, attr="v_sqrt_f32")
-    below, above = ((root.as_bits() + step).to(k.BITCAST, F32) for step in (-1, 1))
+    below, above = ((root.as_bits() + step).to(k.BITCAST, x.type) for step in (-1, 1))
     lower = (-below).fma(root, x).apply(k.FLE, 0).select(below, root)
     return ((-above).fma(root, x) > 0).select(above, lower)
 
 
 def _root_f64(x: Expr) -> Expr:
-    """One step of Goldschmidt's iteration, then two of Newton's."""
+    """Within 1 ulp, by a step of Goldschmidt's iteration and one of Newton's. More steps would not settle near ties."""
     inverse = x.apply(BARE, attr="v_rsq_f64")
     root, half_inverse = x * inverse, inverse * 0.5
     error = (-half_inverse).fma(root, 0.5)
     root, half_inverse = root.fma(error, root), half_inverse.fma(error, half_inverse)
-    for _ in range(2):
-        root = (-root).fma(root, x).fma(half_inverse, root)
-    return (x.equals(0) | x.equals(math.inf)).select(x, root)
+    return (x.equals(0) | x.equals(math.inf)).select(x, (-root).fma(root, x).fma(half_inverse, root))
+
+
+def estimate(x: Expr, name: str) -> Expr:
+    """The sine and the cosine take whole turns."""
+    return (x * (1 / math.tau) if name in ("sin", "cos") else x).apply(BARE, attr=_INSTRUCTIONS[name])
 
 
 def approximate(x: Expr, name: str) -> Expr:

@@ -81,7 +81,8 @@ def _corrected(quotient: Expr, remainder: Expr, divisor: Expr) -> tuple[Expr, Ex
 
 def _divide_words(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """From just under 2^32 / y, after one Newton step, the quotient falls short by at most two."""
-    inverse = (y.to(k.U2F, F32).apply(BARE, attr="v_rcp_f32") * (2.0**32 - 512)).to(k.F2U, I32)
+    # Two roundings and the reciprocal's 1 ulp can add a part in 2^22, and the estimate must not be high.
+    inverse = (y.to(k.U2F, F32).apply(BARE, attr="v_rcp_f32") * (2.0**32 - 1024)).to(k.F2U, I32)
     inverse += inverse.apply(k.UMULH, -y * inverse)
     quotient = x.apply(k.UMULH, inverse)
     return _corrected(*_corrected(quotient, x - quotient * y, y), y)

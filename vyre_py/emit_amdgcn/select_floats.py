@@ -108,8 +108,11 @@ def _divide(code: Code, op: Op) -> Words:
     inverse = step("rcp", below)
     above = scaled(dividend, was_scaled := VReg(VCC))
     set_mode(keeps_subnormals=True)
-    for _ in range(size):
-        inverse = step("fma", step("fma", _negated(below), inverse, one), inverse, inverse)
+    if type_ is F64:
+        # A cubic step takes 23 bits to within 1 ulp. Only from there does Newton's reach the nearest value.
+        error = step("fma", _negated(below), inverse, one)
+        inverse = step("fma", step("fma", error, error, error), inverse, inverse)
+    inverse = step("fma", step("fma", _negated(below), inverse, one), inverse, inverse)
     if type_ is F64:
         inverse = _past_the_tie(code, below.words, inverse.words)
     quotient = step("mul", above, inverse)
