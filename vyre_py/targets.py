@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Feature(Enum):
     SUBGROUP_REDUCE = "redux"
     PAIR_CONVERT = "f16x2 and bf16x2 conversion"
     FAST_TANH = "tanh.approx"
+    NAN_EXTREMES = "min.NaN and max.NaN"
     ATOMIC_ADD_F64 = "f64 atomic add"
 
 
@@ -49,7 +51,8 @@ class Target:
     max_shared_bytes: int
     features: frozenset[Feature]
     #: Each function with an approximate instruction, and that instruction's documented worst error in ulp.
-    approximations: Mapping[str, int]
+    #: `afn` selects any of them, and an `ulp_budget` those that meet it.
+    approximations: Mapping[str, float]
     #: Whether the hardware's f32 atomic add flushes subnormals, in global and in shared memory. None: unknown.
     atomic_add_flushes: tuple[bool | None, bool | None]
     #: The lanes of a warp or a wave.
@@ -59,16 +62,25 @@ class Target:
 
 
 _EVERY_MMA = (Feature.MMA_F16, Feature.MMA_BF16, Feature.MMA_TF32)
+#: These have no bound in ulp that holds over the whole range, so only `afn` selects them.
+_UNBOUNDED = dict.fromkeys(("log2", "sin", "cos"), math.inf)
 _NVIDIA_FEATURES_SINCE = {
     70: (Feature.ATOMIC_ADD_F64,),
     75: (Feature.MMA_F16, Feature.MATRIX_LOAD, Feature.FAST_TANH),
-    80: (*_EVERY_MMA, Feature.MMA_FULL_DEPTH, Feature.ASYNC_COPY, Feature.SUBGROUP_REDUCE, Feature.PAIR_CONVERT),
+    80: (
+        *_EVERY_MMA,
+        Feature.MMA_FULL_DEPTH,
+        Feature.ASYNC_COPY,
+        Feature.SUBGROUP_REDUCE,
+        Feature.PAIR_CONVERT,
+        Feature.NAN_EXTREMES,
+    ),
 }
 
 
 def _nvidia(sm: int, shared_kib: int, isa_version: tuple[int, int]) -> Target:
     features = frozenset(each for since, added in _NVIDIA_FEATURES_SINCE.items() if sm >= since for each in added)
-    approximations = {"recip": 1, "sqrt": 2, "rsqrt": 2, "exp2": 2}
+    approximations = {"recip": 1, "sqrt": 2, "rsqrt": 3, "exp2": 3, **_UNBOUNDED}
     if Feature.FAST_TANH in features:
         approximations["tanh"] = 2**13  # a relative error of 2^-11
     return Target(f"sm_{sm}", Isa.PTX, shared_kib * 1024, features, approximations, (True, False), 32, isa_version)
@@ -76,7 +88,7 @@ def _nvidia(sm: int, shared_kib: int, isa_version: tuple[int, int]) -> Target:
 
 def _amd(name: str, wave: int, shared_kib: int, *features: Feature) -> Target:
     # The instructions are good to 1 ulp. Reaching subnormal results by squaring costs exp2 more.
-    approximations = {"recip": 1, "sqrt": 1, "rsqrt": 1, "exp2": 4}
+    approximations = {"recip": 1, "sqrt": 1, "rsqrt": 1, "exp2": 4, **_UNBOUNDED}
     flushes = (name == "gfx90a", None)
     every = frozenset((*features, *_EVERY_MMA, Feature.MATRIX_LOAD))
     return Target(name, Isa.AMDGCN, shared_kib * 1024, every, approximations, flushes, wave)

@@ -1,4 +1,4 @@
-"""The descriptor's ops on Python's numbers, for operands that are all constants. Results are not yet wrapped or rounded."""
+"""The descriptor's ops on Python's numbers, for constants. Results are not yet wrapped or rounded."""
 
 from __future__ import annotations
 

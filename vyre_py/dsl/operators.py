@@ -163,7 +163,7 @@ def _integer_power(x: Number, exponent: Number) -> Number:
     if exponent.number is not None and exponent.number >= 0:
         return _known_power(x, int(exponent.number))
     if x.number == 2:
-        return x << exponent
+        return x.type(1) << exponent
     result, square = choose(exponent & 1 == 1, x, 1), x
     for place in range(1, exponent.type.bits - exponent.type.is_signed):
         square = square * square

@@ -30,6 +30,8 @@ def _formula(op: Op) -> Callable[..., Expr] | None:
         return lambda x: integers.wide_to_float(x, op.attr, signed=code is k.S2F)
     if code in (k.F2U, k.F2S) and op.attr is I64:
         return lambda x: integers.float_to_wide(x, signed=code is k.F2S)
+    if code is k.ESTIMATE:
+        return lambda x: floats.estimate(x, op.attr)
     if code is k.APPROXIMATE:
         return lambda x: floats.approximate(x, op.attr)
     return floats.square_root if code is k.SQRT else integers.DIVISIONS.get(code)

@@ -53,6 +53,8 @@ _SIMPLE = {
     k.SQRT: "sqrt.rn{f}",
     k.FMIN: "min{f}",
     k.FMAX: "max{f}",
+    k.FMINIMUM: "min{z}.NaN.f32",
+    k.FMAXIMUM: "max{z}.NaN.f32",
     k.FNEG: "neg.f{n}",
     k.FABS: "abs.f{n}",
     k.FLOOR: "cvt.rmi{f}.f{n}",
@@ -82,6 +84,9 @@ _APPROXIMATIONS = {
     "sqrt": "sqrt.approx{f}",
     "rsqrt": "rsqrt.approx{f}",
     "exp2": "ex2.approx{f}",
+    "log2": "lg2.approx{f}",
+    "sin": "sin.approx{f}",
+    "cos": "cos.approx{f}",
     "tanh": "tanh.approx.f32",
 }
 _AXIS_REGISTERS = {k.LOCAL_ID: "%tid", k.WORKGROUP_ID: "%ctaid", k.WORKGROUP_COUNT: "%nctaid"}
@@ -179,7 +184,9 @@ def _rotate(code: Code, op: Op) -> None:
 def _approximate(code: Code, op: Op) -> None:
     if op.attr == "tanh":
         code.needs_version(7, 0)
-    _give(code, op, _APPROXIMATIONS[op.attr], *op.args)
+    template = _APPROXIMATIONS[op.attr]
+    # Keeping subnormals costs instructions around the one that the hardware has.
+    _give(code, op, template.format(f=".ftz.f32") if op.code is k.ESTIMATE else template, *op.args)
 
 
 def _encode(code: Code, op: Op) -> None:
@@ -242,6 +249,7 @@ SELECTORS: dict[Opcode, Selector] = {
     k.FLUSH: lambda code, op: _give(code, op, "add.rn.ftz.f32", *op.args, immediate(F32, F32.sign)),
     k.COPYSIGN: lambda code, op: _give(code, op, "copysign.f{n}", *op.args[::-1]),
     k.APPROXIMATE: _approximate,
+    k.ESTIMATE: _approximate,
     k.BITCAST: lambda code, op: _give(code, op, "mov.{b}", code.register(op.args[0])),
     k.FCONVERT: lambda code, op: _give(code, op, f"cvt{_rounding(op.attr)}{{z}}.f{{m}}.f{{n}}", *op.args),
     k.DECODE: lambda code, op: _give(code, op, "cvt.f32.f16", code.register(op.args[0])),

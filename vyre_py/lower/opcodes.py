@@ -33,13 +33,24 @@ FSUB, FMA = (Opcode(name, FREE, takes_flags=True) for name in ("fsub", "fma"))
 FNEG, FABS, COPYSIGN, FLOOR, CEIL, TRUNC, RINT, FLUSH = (
     Opcode(name, FREE) for name in ("fneg", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "flush")
 )
-FDIV, SQRT = Opcode("fdiv", PURE, takes_flags=True), Opcode("sqrt", PURE)
+#: These pass a NaN on, where FMIN and FMAX drop it. Expanded where the target has no such instruction.
+FMINIMUM, FMAXIMUM = (Opcode(name, FREE, is_commutative=True, takes_flags=True) for name in ("fminimum", "fmaximum"))
+#: The math functions, by name. Expanded, except that a correctly rounded FDIV or SQRT is left to the back end.
+MATH = {
+    name: Opcode(name, PURE, takes_flags=True)
+    for names in (
+        "fdiv recip sqrt rsqrt round truncmod floormod floordiv",
+        "exp exp2 log log2 pow erf sinh cosh tanh sin cos tan asin acos atan",
+    )
+    for name in names.split()
+}
+FDIV, SQRT = MATH["fdiv"], MATH["sqrt"]
 #: Expanded: flushes, and gives every NaN the same bits.
 CANONICAL = Opcode("canonical", FREE)
-#: Expanded: [the function's name].
-MATH = Opcode("math", PURE)
-#: [a name in the target's `approximations`]
+#: [a name in the target's `approximations`] Within that bound over the whole range.
 APPROXIMATE = Opcode("approximate", FREE)
+#: [the same] The bare instruction, which may flush subnormals in any function.
+ESTIMATE = Opcode("estimate", FREE)
 
 # Conversions.
 ZEXT, SEXT, NARROW = Opcode("zext", FREE, I64), Opcode("sext", FREE, I64), Opcode("narrow", FREE, I32)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from ...descriptor.float_formats import FLOAT_FORMATS
 from ...targets import MAX_GRID
 from .. import opcodes as k
 from ..ir import Function, Op, Opcode, Range, Type
@@ -106,15 +107,13 @@ TRANSFERS: dict[Opcode, Transfer] = {
     k.NARROW: lambda t, a: make_range(t, a.low, a.high, a.zeros),
 }
 
-_SMALL_FLOAT_BITS = {"f16": 16, "bf16": 16, "f8e4m3": 8, "f8e5m2": 8}
-
 #: The least and greatest results of the ops whose attribute decides them.
 BOUNDS: dict[Opcode, Callable[..., tuple[int, int]]] = {
     k.LOCAL_ID: lambda function, axis: (0, function.signature.block[axis] - 1),
     k.WORKGROUP_ID: lambda function, axis: (0, MAX_GRID[axis] - 1),
     k.WORKGROUP_COUNT: lambda function, axis: (1, MAX_GRID[axis]),
     k.LANE_ID: lambda function, _: (0, function.options.target.subgroup_size - 1),
-    k.ENCODE: lambda function, name: (0, (1 << _SMALL_FLOAT_BITS[name]) - 1),
+    k.ENCODE: lambda function, name: (0, (1 << FLOAT_FORMATS[name].width) - 1),
     k.LOAD: lambda function, access: (0, access.type.mask if access.signed else (1 << access.size * 8) - 1),
 }
 

@@ -10,12 +10,12 @@ from ...descriptor import (
     MatrixMmaLayout,
     MatrixMmaShape,
     SubgroupReduceOp,
-    UnOp,
     value_types as vt,
 )
 from ...descriptor.value_types import STORAGE, ValueType
 from .. import opcodes as k
 from ..ir import BOOL, Op, Opcode, Value
+from ..translate.operators import MATH_OPERATORS
 from ..translate.portable import SUBGROUP_SIZE
 from . import kinds, small_floats
 from .script import Term
@@ -36,7 +36,9 @@ _OPERATORS: dict[Opcode, tuple[str, dict[int, ValueType] | None]] = {
         # Rust's emitter gives these an unsigned result, whatever the operand was.
         (UNSIGNED, {k.NOT: "BitNot", k.REVERSE: "ReverseBits", k.POPCOUNT: "Popcount", k.CLZ: "Clz"}),
         (UNSIGNED, {k.UMULH: "MulHigh"}),
-        (None, {k.FADD: "Add", k.FSUB: "Sub", k.FMUL: "Mul", k.FDIV: "Div", k.FMA: "Fma", k.SQRT: "Sqrt"}),
+        (None, {k.FADD: "Add", k.FSUB: "Sub", k.FMUL: "Mul", k.FMA: "Fma"}),
+        (None, {code: name for name, code in MATH_OPERATORS.items()}),
+        (None, {k.FMINIMUM: "Minimum", k.FMAXIMUM: "Maximum", k.COPYSIGN: "CopySign", k.RINT: "RoundEven"}),
         (None, {k.FMIN: "Min", k.FMAX: "Max", k.FEQ: "Eq", k.FLT: "Lt", k.FLE: "Le"}),
         (None, {k.FNEG: "Negate", k.FABS: "Abs", k.FLOOR: "Floor", k.CEIL: "Ceil", k.TRUNC: "Trunc"}),
     )
@@ -45,7 +47,6 @@ _OPERATORS: dict[Opcode, tuple[str, dict[int, ValueType] | None]] = {
 _SIGNLESS = (k.NOT, k.REVERSE, k.POPCOUNT, k.CLZ, k.UMULH)
 _COUNTED = (k.SHL, k.USHR, k.SSHR, k.ROTL)
 _LOGIC = {k.AND: "And", k.OR: "Or", k.XOR: "Ne", k.EQ: "Eq", k.NOT: "LogicalNot"}
-_MATH = {name.lower(): name for name in UnOp.variants} | {"rsqrt": "InverseSqrt", "recip": "Reciprocal"}
 
 
 def _working_type(s: State, code: Opcode, args: Sequence[Value]) -> ValueType:
@@ -95,11 +96,6 @@ def _select(s: State, op: Op) -> Term:
         return s.apply("Select", held, test, s.terms[left], s.terms[right])
     type_ = s.natural(left, right)
     return s.apply("Select", type_, test, s.exact(left, type_), s.following(right, type_))
-
-
-def _math(s: State, op: Op) -> Term:
-    type_ = PLAIN[op.args[0].type]
-    return s.apply(_MATH[op.attr], type_, s.exact(op.args[0], type_))
 
 
 def _conversion(source: dict[int, ValueType] | None, target: dict[int, ValueType] | None) -> Formula:
@@ -167,7 +163,6 @@ FORMULAS: dict[Opcode, Formula] = {
     k.SMULH: _signed_high_product,
     k.PACK: _pack,
     k.SELECT: _select,
-    k.MATH: _math,
     **dict.fromkeys((k.FLUSH, k.CANONICAL), lambda s, op: s.exact(op.args[0], PLAIN[op.args[0].type])),
     k.ZEXT: lambda s, op: s.cast(s.following(op.args[0], vt.U32), vt.U64),
     k.SEXT: _conversion(SIGNED, SIGNED),

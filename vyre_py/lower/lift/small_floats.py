@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from ...descriptor import KernelOpKind, value_types as vt
+from ...descriptor.float_formats import FLOAT_FORMATS
 from ...descriptor.literals import float_bits
 from ...descriptor.value_types import ValueType
 from .. import opcodes as k
@@ -16,8 +17,7 @@ from . import kinds
 from .script import Term
 from .state import State, unflushed
 
-FORMATS = {type_.name: type_ for type_ in (vt.F16, vt.BF16, vt.F8E4M3, vt.F8E5M2)}
-_EXPONENT_BITS = {vt.F16: 5, vt.BF16: 8, vt.F8E4M3: 4, vt.F8E5M2: 5}
+FORMATS = {type_.name: type_ for type_ in (vt.F16, vt.BF16, *vt.BYTE_FLOATS)}
 #: How many selects deep a choice between small floats is followed.
 _REACH = 4
 
@@ -40,13 +40,7 @@ def _rounding(bits: Value) -> Rounding | None:
 
 
 def _number(bits: int, small: ValueType) -> float:
-    width = small.bits - 1 - _EXPONENT_BITS[small]
-    top, sign = (1 << _EXPONENT_BITS[small]) - 1, -1 if bits >> small.bits - 1 & 1 else 1
-    exponent, fraction = bits >> width & top, bits & (1 << width) - 1
-    # E4M3 has no infinities, and only its last code is a NaN.
-    if exponent == top and (small is not vt.F8E4M3 or fraction == 7):
-        return math.nan if fraction else sign * math.inf
-    return sign * math.ldexp(fraction | bool(exponent) << width, max(exponent, 1) - top // 2 - width)
+    return FLOAT_FORMATS[small.name].number(bits & (1 << small.bits) - 1)
 
 
 def _is_computed_small(s: State, bits: Value, small: ValueType) -> bool:
@@ -69,8 +63,6 @@ def widened(s: State, bits: Value, small: ValueType, reach: int = _REACH) -> Ter
             return s.script.floating(kinds.cast(small), vt.F32, s.exact(rounding.source, vt.F32))
         if reach and (args := bits.made_by(k.SELECT)) and not (s.original.has_extensions and s.held(bits) is small):
             return _choice(s, args[0], *(widened(s, arg, small, reach - 1) for arg in args[1:]))
-    if small.bits == 8:
-        return s.script.value(None, vt.F32)
     return s.script.floating(kinds.convert(vt.F32), vt.F32, s.exact(bits, small))
 
 
@@ -114,6 +106,4 @@ def decode(s: State, op: Op) -> Term:
 
 def encode(s: State, op: Op) -> Term:
     small = FORMATS[op.attr]
-    if small.bits == 8:
-        return s.script.value(None, vt.U8)
     return s.script.floating(kinds.convert(small), small, s.exact(op.args[0], vt.F32))

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from ...descriptor.float_formats import FLOAT_FORMATS, FloatFormat
+from ...descriptor.literals import bits_float
 from .. import opcodes as k
 from ..expr import Expr
 from ..ir import F32, Type
 from .coefficients import PIECES, POLYNOMIALS
 
 
-class Format(NamedTuple):
-    fraction_bits: int
-    bias: int
+def format_of(x: Expr) -> FloatFormat:
+    return FLOAT_FORMATS[f"f{x.type.bits}"]
 
 
-_FORMATS = {32: Format(23, 127), 64: Format(52, 1023)}
-
-
-def format_of(x: Expr) -> Format:
-    return _FORMATS[x.type.bits]
+def known(x: Expr) -> float | None:
+    """The number that a float is, if it is a constant."""
+    bits = x.value.bits
+    return None if bits is None else bits_float(bits, x.type.bits)
 
 
 def flushes(x: Expr) -> bool:
@@ -50,7 +48,7 @@ def odd_polynomial(name: str, x: Expr, square: Expr | None = None) -> Expr:
 
 def power_of_two(exponent: Expr, type_: Type) -> Expr:
     """For an integer as wide as the float, within the normal range."""
-    fraction_bits, bias = format_of(exponent)
+    _, fraction_bits, bias, *_ = format_of(exponent)
     return (exponent + bias << fraction_bits).to(k.BITCAST, type_)
 
 

@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
+from ...descriptor.float_formats import FLOAT_FORMATS, FloatFormat
 from ...targets import Feature
 from .. import opcodes as k
 from ..expr import Expr
 from ..ir import F32
 
-
-class _ByteFloat(NamedTuple):
-    fraction_bits: int
-    bias: int
-    largest: float
-    nan: int
-
-
-_BYTE_FLOATS = {"f8e4m3": _ByteFloat(3, 7, 448.0, 0x7F), "f8e5m2": _ByteFloat(2, 15, 57344.0, 0x7E)}
+_HALF, _SINGLE = FLOAT_FORMATS["f16"], FLOAT_FORMATS["f32"]
 
 
 def decode(bits: Expr, name: str) -> Expr:
+    format_ = FLOAT_FORMATS[name]
     if name == "bf16":
         return (bits << 16).to(k.BITCAST, F32)
-    if name == "f8e4m3":  # placed in an f16, it is too small by the difference of the biases
-        as_half = (bits & 0x80) << 8 | (bits & 0x7F) << 7
-        return (bits & 0x7F).equals(0x7F).select(math.nan, as_half.apply(k.DECODE, attr="f16") * 2**8)
-    return (bits << 8 if name == "f8e5m2" else bits).apply(k.DECODE, attr="f16")
+    if format_.bias == _HALF.bias:  # an f16, or the top of one
+        return (bits << 8 if format_.width == 8 else bits).apply(k.DECODE, attr="f16")
+    number = (_through_f16 if format_.bias < _HALF.bias else _through_f32)(bits, format_)
+    return (bits & (0x7F if format_.has_negative_zero else 0xFF)).equals(format_.nan_bits).select(math.nan, number)
+
+
+def _through_f16(bits: Expr, format_: FloatFormat) -> Expr:
+    """Placed in an f16, it is too small by the difference of the biases."""
+    as_half = (bits & 0x80) << 8 | (bits & 0x7F) << _HALF.fraction_bits - format_.fraction_bits
+    return as_half.apply(k.DECODE, attr="f16") * 2.0 ** (_HALF.bias - format_.bias)
+
+
+def _through_f32(bits: Expr, format_: FloatFormat) -> Expr:
+    fields = (bits & 0x7F) << _SINGLE.fraction_bits - format_.fraction_bits
+    normal = (fields + _rebias(format_)).to(k.BITCAST, F32)
+    # A subnormal has gained a leading one and lost a doubling. Undoing both lowers no other number.
+    size = normal.apply(k.FMIN, normal.fma(2, -format_.least_normal))
+    return size.apply(k.COPYSIGN, (bits << 24).to(k.BITCAST, F32))
+
+
+def _rebias(format_: FloatFormat) -> int:
+    return _SINGLE.bias - format_.bias << _SINGLE.fraction_bits
 
 
 def encode(x: Expr, name: str) -> Expr:
-    if name in _BYTE_FLOATS:
-        return _encode_byte(x, _BYTE_FLOATS[name])
+    format_ = FLOAT_FORMATS[name]
+    if format_.width == 8:
+        return _encode_byte(x, format_)
     if name == "bf16" and Feature.PAIR_CONVERT not in x.builder.target.features:
-        return x.is_nan().select(0x7FC0, _shift_to_even(x.as_bits(), 16))
+        return x.is_nan().select(format_.nan_bits, _shift_to_even(x.as_bits(), 16))
     return x.apply(k.ENCODE, attr=name)
 
 
@@ -42,12 +54,14 @@ def _shift_to_even(bits: Expr, count: int) -> Expr:
     return bits + (bits >> count & 1) + ((1 << count - 1) - 1) >> count
 
 
-def _encode_byte(x: Expr, format_: _ByteFloat) -> Expr:
-    fraction_bits, bias, largest, nan = format_
-    size = abs(x).apply(k.FMIN, largest)
-    normal = _shift_to_even(size.as_bits() - (127 - bias << 23), 23 - fraction_bits)
+def _encode_byte(x: Expr, format_: FloatFormat) -> Expr:
+    size, lost_bits = abs(x).apply(k.FMIN, format_.largest), _SINGLE.fraction_bits - format_.fraction_bits
+    normal = _shift_to_even(size.as_bits() - _rebias(format_), lost_bits)
     # Added to this, a number is rounded to whole steps of the smallest subnormal, and counted in the low bits.
-    shifter = x.constant(2.0 ** (24 - bias - fraction_bits))
+    shifter = x.constant(format_.least_normal * 2**lost_bits)
     subnormal = (size + shifter).as_bits() - shifter.as_bits()
-    magnitude = (size < 2.0 ** (1 - bias)).select(subnormal, normal)
-    return x.is_nan().select(nan, magnitude | x.as_bits() >> 24 & 0x80)
+    magnitude = (size < format_.least_normal).select(subnormal, normal)
+    bits = magnitude | x.as_bits() >> 24 & 0x80
+    if not format_.has_negative_zero:
+        bits = magnitude.equals(0).select(0, bits)
+    return x.is_nan().select(format_.nan_bits, bits)

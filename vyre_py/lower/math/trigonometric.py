@@ -43,7 +43,7 @@ def _shift_pair(high: Expr, low: Expr, count: Expr) -> Expr:
 
 def _reduce_huge(size: Expr) -> Values:
     """Payne and Hanek's method: multiply by just those bits of 2/pi that can reach the result, in integers."""
-    width, (fraction_bits, bias) = size.type.bits, format_of(size)
+    width, fraction_bits, bias, *_ = format_of(size)
     bits = size.as_bits()
     mantissa = bits << width - 1 - fraction_bits | bits.type.sign
     start = _low_word(bits >> fraction_bits) - (bias + 1)

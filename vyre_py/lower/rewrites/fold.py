@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from ...descriptor.float_formats import FLOAT_FORMATS
 from ...descriptor.literals import bits_float, float_bits
 from .. import opcodes as k
 from ..analyses.floats import MIN_NORMAL_F32
@@ -89,8 +89,8 @@ _FLOATS: dict[Opcode, Callable[..., Any]] = {
     k.FDIV: operator.truediv,
     k.SQRT: math.sqrt,
     k.FMA: _fma,
-    k.FMIN: lambda x, y: min(x, y, key=_by_sign),
-    k.FMAX: lambda x, y: max(x, y, key=_by_sign),
+    **dict.fromkeys((k.FMIN, k.FMINIMUM), lambda x, y: min(x, y, key=_by_sign)),
+    **dict.fromkeys((k.FMAX, k.FMAXIMUM), lambda x, y: max(x, y, key=_by_sign)),
     k.FLOOR: _integral(math.floor),
     k.CEIL: _integral(math.ceil),
     k.TRUNC: _integral(math.trunc),
@@ -112,17 +112,17 @@ def fold(code: Opcode, source: Type, operands: Sequence[int], attr: Any, result:
         return _SIGNED[code](source, *map(source.signed, operands))
     if code in (k.U2F, k.S2F):
         return _round(Fraction(source.signed(operands[0]) if code is k.S2F else operands[0]), result, flushes)
-    if code is k.DECODE and attr == "f16":
-        return float_bits(struct.unpack("<e", struct.pack("<H", operands[0] & 0xFFFF))[0], 32)
+    if code is k.DECODE:
+        return float_bits(FLOAT_FORMATS[attr].number(operands[0] & (1 << FLOAT_FORMATS[attr].width) - 1), 32)
     if not source.is_float:
         return None
     numbers = [_flushed(bits_float(bits, source.bits), source, flushes) for bits in operands]
     # Chips disagree on the bits of a NaN that they compute, so those are left to them.
     if any(map(math.isnan, numbers)):
         return 0 if code in (k.FEQ, k.FLT, k.FLE) else None
+    if code is k.ENCODE:
+        return FLOAT_FORMATS[attr].bits(numbers[0])
     try:
-        if code is k.ENCODE and attr == "f16":
-            return int.from_bytes(struct.pack("<e", numbers[0]), "little")
         answer = _FLOATS[code](*numbers) if code in _FLOATS else math.nan
         if answer != answer:
             return None

@@ -36,6 +36,10 @@ def _canonical(b: Builder, op: Op, args: Values) -> Values:
     return (b(k.SELECT, b(k.FEQ, value, value), flushed, math.nan),)
 
 
+def _math(b: Builder, op: Op, args: Values) -> Values:
+    return (expand_math(op.code.name, op.attr or (), *(Expr(b, arg) for arg in args)).value,)
+
+
 def _unary(expand: Callable[[Expr, str], Expr]) -> Expansion:
     return lambda b, op, args: (expand(Expr(b, args[0]), op.attr).value,)
 
@@ -49,7 +53,7 @@ _EXPANSIONS: dict[Opcode, Expansion] = {
     k.SDIV: division.signed,
     k.SREM: division.signed,
     k.CANONICAL: _canonical,
-    k.MATH: _unary(expand_math),
+    **dict.fromkeys((*k.MATH.values(), k.FMINIMUM, k.FMAXIMUM), _math),
     k.DECODE: _unary(decode),
     k.ENCODE: _unary(encode),
     k.ATOMIC: memory.atomic,

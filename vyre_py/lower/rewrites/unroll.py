@@ -18,7 +18,8 @@ from .rewriter import Rewriter
 _WHOLE_BUDGET, _PART_BUDGET = 96, 96
 _FACTOR = 4
 #: Ops that are more than one instruction, or less.
-_COSTS = {k.NOTE: 0, k.NOT: 0, k.CANONICAL: 2, k.MATH: 30, k.FDIV: 12, k.ATOMIC: 30, k.TRAP: 8, k.COPY_BYTES: 30}
+_COSTS = dict.fromkeys((*k.MATH.values(), k.ATOMIC, k.COPY_BYTES), 30)
+_COSTS |= {k.NOTE: 0, k.NOT: 0, k.CANONICAL: 2, k.FDIV: 12, k.TRAP: 8}
 _DIVISIONS, _DIVISION_COSTS = (k.UDIV, k.UREM, k.SDIV, k.SREM), {True: 3, False: 20}
 _BRANCH_COST = 16
 

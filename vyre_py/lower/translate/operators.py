@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from ...descriptor import BinOp, UnOp
 from ...descriptor.value_types import Family, ValueType
 from .. import opcodes as k
 from ..builder import Builder, Values
 from ..expr import Expr
 from ..ir import I64, Opcode, Value
+from .conversions import observable
 
 Formula = Opcode | Callable[..., Expr]
 
@@ -59,10 +61,6 @@ def _signed_saturating_mul(x: Expr, y: Expr) -> Expr:
     return x.apply(k.SMULH, y).equals(low.apply(k.SSHR, x.type.bits - 1)).select(low, _extreme_like(x ^ y))
 
 
-def _math(name: str) -> Formula:
-    return lambda x: x.apply(k.MATH, attr=name)
-
-
 _BOOLS: dict[str, Formula] = {
     "And": k.AND,
     "Or": k.OR,
@@ -81,6 +79,7 @@ _INTS: dict[str, Formula] = {
     "WrappingSub": k.SUB,
     "Mul": k.MUL,
     "MulHigh": k.UMULH,
+    "SignedMulHigh": k.SMULH,
     "BitAnd": k.AND,
     "BitOr": k.OR,
     "BitXor": k.XOR,
@@ -133,20 +132,22 @@ _SIGNED: dict[str, Formula] = {
     "SaturatingMul": _signed_saturating_mul,
 }
 
-_NAMED_ALIKE = ("Exp", "Exp2", "Log", "Log2", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh")
+MATH_OPERATORS = {name: k.MATH[name.lower()] for name in (*UnOp.variants, *BinOp.variants) if name.lower() in k.MATH}
+MATH_OPERATORS |= {"InverseSqrt": k.MATH["rsqrt"], "Reciprocal": k.MATH["recip"], "Div": k.FDIV}
 _FLOATS: dict[str, Formula] = {
-    **{name: _math(name.lower()) for name in (*_NAMED_ALIKE, "Sqrt", "Round")},
-    "InverseSqrt": _math("rsqrt"),
-    "Reciprocal": _math("recip"),
+    **MATH_OPERATORS,
     "Add": k.FADD,
     "WrappingAdd": k.FADD,
     "Sub": k.FSUB,
     "WrappingSub": k.FSUB,
     "Mul": k.FMUL,
-    "Div": k.FDIV,
     "Fma": k.FMA,
     "Min": k.FMIN,
     "Max": k.FMAX,
+    "Minimum": k.FMINIMUM,
+    "Maximum": k.FMAXIMUM,
+    "CopySign": lambda x, y: x.apply(k.COPYSIGN, observable(y.builder, y.value)),
+    "RoundEven": k.RINT,
     "Negate": k.FNEG,
     "Abs": k.FABS,
     "Floor": k.FLOOR,
