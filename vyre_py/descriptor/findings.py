@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from ..errors import VyreError
+from ..errors import EmitError, VyreError
 from .model import Unit, Variant, variant
 
 if TYPE_CHECKING:
     from . import findings
+
+_ERRORS_SHOWN = 20
 
 
 class VerifyErrorKind(Variant):
@@ -157,3 +159,19 @@ class VerifyError(VyreError):
 
     def __hash__(self) -> int:
         return hash((self.kind, self.args))
+
+
+def rejection_of(errors: list[VerifyError]) -> EmitError:
+    first = errors[0]
+    problem, fix, where = first.problem, first.fix, first.where
+    if len(errors) > 1:
+        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
+        problem, where = f"the descriptor has {len(errors)} errors:\n{listing}", ""
+        fix = "correct each of them; `verify` lists them all"
+    rejection: EmitError
+    if isinstance(first.kind, UndeclaredSlot | InvalidBinding):
+        rejection = EmitError.InvalidBinding(problem, slot=first.kind.slot, fix=fix, where=where)
+    else:
+        rejection = EmitError.InvalidDescriptor(problem, fix=fix, where=where)
+    rejection.errors = errors
+    return rejection

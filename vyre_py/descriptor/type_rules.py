@@ -148,6 +148,10 @@ def copy(site: Site) -> Typing:
 
 
 def printed(site: Site) -> Typing:
+    if not site.kind.texts:
+        raise Mismatch("it has no text", "give one more than it has operands, even if they are empty")
+    if any(type_ in BYTE_FLOATS for type_ in site.types):
+        raise Mismatch("an fp8 value cannot be printed as it is", "convert it to f32")
     return tuple(_one_of(_SCALARS, type_, "a printed value") for type_ in site.types), ()
 
 

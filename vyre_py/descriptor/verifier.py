@@ -12,7 +12,7 @@ from ..errors import DescriptorError, EmitError
 from .carriers import Arm, Carriers
 from .check_bindings import check_header
 from .enums import BindingVisibility, FastMath, Profile
-from .findings import VerifyError, VerifyErrorKind as Kind
+from .findings import VerifyError, VerifyErrorKind as Kind, rejection_of
 from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
 from .kinds import KernelOpKind
 from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec
@@ -24,7 +24,6 @@ from .views import view_of
 
 #: A body may be entered by several ops, so a small file can describe a vast kernel.
 MAX_OPS = 1_000_000
-_ERRORS_SHOWN = 20
 
 #: The result of a faulty op. Whatever uses it goes unchecked, so that one fault is reported once.
 _UNKNOWN = Ref(ValueType("unknown", Family.INT, 0))
@@ -39,26 +38,10 @@ def resolve(descriptor: KernelDescriptor) -> ResolvedKernel:
     """Raises `EmitError` if the descriptor is invalid or uses something that has no meaning."""
     walk = _Walk(descriptor)
     if errors := [error for error in walk.errors if error.stops_compilation]:
-        raise _rejection(errors)
+        raise rejection_of(errors)
     if walk.refusal:
         raise walk.refusal
     return ResolvedKernel(descriptor, walk.root, list(walk.carriers.variables.values()), walk.has_jumps)
-
-
-def _rejection(errors: list[VerifyError]) -> EmitError:
-    first = errors[0]
-    problem, fix, where = first.problem, first.fix, first.where
-    if len(errors) > 1:
-        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
-        problem, where = f"the descriptor has {len(errors)} errors:\n{listing}", ""
-        fix = "correct each of them; `verify` lists them all"
-    rejection: EmitError
-    if isinstance(first.kind, Kind.UndeclaredSlot | Kind.InvalidBinding):
-        rejection = EmitError.InvalidBinding(problem, slot=first.kind.slot, fix=fix, where=where)
-    else:
-        rejection = EmitError.InvalidDescriptor(problem, fix=fix, where=where)
-    rejection.errors = errors
-    return rejection
 
 
 @dataclass(slots=True)

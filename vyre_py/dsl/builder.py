@@ -34,10 +34,10 @@ from ..descriptor.matrix_shapes import MATRIX_SHAPES
 from ..descriptor.value_types import U32
 from ..errors import suggest
 from .buffers import Buffer, located
-from .dtypes import DType, boolean, checked_dtype, f32, u32, u64
+from .dtypes import BYTE_FLOATS, DType, boolean, checked_dtype, f32, u32, u64
 from .flags import named_flags
 from .lines import at_user_line, misuse
-from .operators import unify
+from .operators import Number, unify
 from .recorder import Block, Id, Recorder
 from .values import Operand, Value, Variable, alike, apply, as_value, id_in, listed, select, wrap
 
@@ -301,9 +301,12 @@ class KernelBuilder:
         for part in parts:
             if isinstance(part, str | numbers.Real):
                 texts[-1] += str(part)
-            else:
-                ids.append(self._id(part, None))
+            elif isinstance(part, Number):
+                value = as_value(self._recorder, part, None)
+                ids.append(self._id(f32(value) if value.type in BYTE_FLOATS else value, None))
                 texts.append("")
+            else:
+                raise misuse(f"a {type(part).__name__} cannot be printed", "give text, numbers and values")
         self._recorder.op(KernelOpKind.Print(tuple(texts)), *ids)
 
     def _id(self, operand: Operand, dtype: DType | None) -> Id:

@@ -105,7 +105,7 @@ def run_passes(
 ) -> Iterator[tuple[str, Function]]:
     """Verifies and translates, then yields the function after each stage. A stage may alter the one before it."""
     kernel = resolve(descriptor)
-    _make_stack_room(descriptor.max_body_depth())
+    _make_stack_room(descriptor.max_body_depth() * (3 if kernel.has_jumps else 1))  # tests surround and fill a loop
     function = translate(kernel, options)
     announce(FIRST_STAGE, function)
     yield FIRST_STAGE, function

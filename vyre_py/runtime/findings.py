@@ -17,6 +17,7 @@ from ..lower.audits.sites import Place, Site
 from ..lower.audits.subject import Subject, View
 from ..lower.audits.vec_pack import vector_packs
 from ..lower.occupancy import CORES, SCHEDULERS, workgroup_limits
+from ..lower.translate.memory import step_of
 from ..targets import Isa, Target
 from .kernel import Kernel
 from .platforms import platform_of
@@ -103,7 +104,7 @@ def _on_accesses(report: PerfAuditReport) -> Iterator[Finding]:
 
 def _on_vectors(subject: Subject, view: View) -> Iterator[Finding]:
     for site, visits in view.visits.items():
-        if (size := max(visit.size for visit in visits)) > visits[0].access.buffer.element_size:
+        if (size := max(visit.size for visit in visits)) > step_of(visits[0].access):
             verdict = f"{size} bytes a lane at once"
             yield Finding("vectors", "ok", verdict, None, site.place, site.binding_name, {"bytes": size})
     promise = (

@@ -136,7 +136,7 @@ class Launcher(ABC, Generic[_Gpu]):
         return stream
 
     def launch(self, gpu: _Gpu, call: Call) -> dict[Buffer, Words]:
-        """Returns the module's records. With only device arrays and no record, it neither waits, allocates nor copies."""
+        """Returns the module's records. With none, and only device arrays, it neither waits, allocates nor copies."""
         ask, names, stream = gpu.driver.call, self.FUNCTIONS, self._stream_handle(call.stream)
         records = {buffer: np.zeros(buffer.length or 0, np.uint32) for buffer in self._records}
         with gpu.current() as context, contextlib.ExitStack() as cleanup:

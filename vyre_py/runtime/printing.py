@@ -27,7 +27,7 @@ def _lines(log: Words, formats: Sequence[PrintFormat]) -> Iterator[str]:
         (first, *texts), types = formats[record[0]]
         words = iter(record[len(RECORD_HEAD) :])
         bits = (sum(next(words) << 32 * place for place in range(word_count(type_))) for type_ in types)
-        yield first + "".join(_spell(*value) + text for *value, text in zip(types, bits, texts, strict=True))
+        yield first + "".join(_spell(type_, each) + text for type_, each, text in zip(types, bits, texts, strict=True))
     if lost := int(log[0]) - count:
         yield f"[{lost:,} more lines were dropped: this kernel's print log holds {count:,}]"
 

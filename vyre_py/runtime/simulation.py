@@ -62,9 +62,10 @@ def simulate(
     lean = Lean[approximations.upper()]
     for buffer in executable.records:
         records[buffer] = memory.view(program.address_of(buffer.name), 4 * (buffer.length or 0)).view(np.uint32)
-    return program.run(
+    counters: Counters = program.run(
         executable.entry_name, call.pack(placed), block=call.block, shared_bytes=call.shared_bytes, lean=lean, **limits
     )
+    return counters
 
 
 def interpret_descriptor(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from .. import opcodes as k
 from ..ir import BOOL, Op, Opcode, Type
@@ -44,7 +44,7 @@ def evaluate(u: Unknowns, op: Op, args: Sequence[Form]) -> Form:
     if args and not result.type.is_float:
         if code not in _LINEAR and not any(arg.terms for arg in args):
             types = tuple(arg.type for arg in op.args)
-            if lanes := _fold_lanes(code, types, result.type, tuple(arg.known for arg in args)):
+            if lanes := _fold_lanes(code, op.attr, types, result.type, tuple(arg.known for arg in args)):
                 return Form(lanes)
         rule = (_ON_BOOLS if result.type is BOOL else _ON_INTEGERS).get(code)
         if rule and (found := rule(u, op, *args)):
@@ -54,12 +54,14 @@ def evaluate(u: Unknowns, op: Op, args: Sequence[Form]) -> Form:
 
 
 @functools.lru_cache(maxsize=512)
-def _fold_lanes(code: Opcode, types: tuple[Type, ...], result: Type, args: tuple[Lanes, ...]) -> Lanes | None:
+def _fold_lanes(
+    code: Opcode, attr: Hashable, types: tuple[Type, ...], result: Type, args: tuple[Lanes, ...]
+) -> Lanes | None:
     rows = list(zip(*(widen(arg, max(map(len, args))) for arg in args), strict=True))
     answers = {}
     for row in set(rows):
         operands = [number & type_.mask for number, type_ in zip(row, types, strict=True)]
-        if (bits := fold(code, types[0], operands, None, result, False)) is None:
+        if (bits := fold(code, types[0], operands, attr, result, False)) is None:
             return None
         answers[row] = bits & 1 if result is BOOL else result.signed(bits & result.mask)
     return compact(map(answers.__getitem__, rows))

@@ -12,6 +12,7 @@ from ...descriptor.model import Unit, Variant, variant
 from ..analyses.lanes import Visit
 from ..analyses.traffic import SECTOR_BYTES, requests, sectors, sectors_to_hold
 from ..ir import Space
+from ..translate.memory import step_of
 from .sites import Site
 from .subject import View
 
@@ -86,7 +87,7 @@ def judge(site: Site, visits: Sequence[Visit], width: int) -> AccessSite:
             return AccessSite(*where, AccessPattern.Unknown)
         for request in found:
             shape = tuple(cluster.offsets for cluster in request)
-            pattern, fewest = _classify(shape, visit.size, visit.access.buffer.element_size)
+            pattern, fewest = _classify(shape, visit.size, step_of(visit.access))
             most = sectors(request, visit.size)
             count, total, ideal = count + visit.times, total + most * visit.times, ideal + fewest * visit.times
             patterns[pattern] = max(patterns.get(pattern, 0), sum(map(len, shape)))

@@ -12,6 +12,7 @@ from ...targets import Feature
 from .. import opcodes as k
 from ..analyses.lanes import Visit
 from ..ir import F32, Op, Value
+from ..translate.memory import binding_of
 from .promotion import addresses
 from .sites import Place, place_of
 from .subject import Subject
@@ -51,7 +52,6 @@ class TensorCorePlan:
 def matrix_products(subject: Subject) -> TensorCorePlan:
     """Sums of products in which invocations share each loaded factor, though no two have the same pair."""
     view, width = subject.written, subject.options.target.subgroup_size
-    types = {binding.slot: STORAGE[binding.element_type].name for binding in subject.descriptor.bindings.slots}
     loads = {visit.op: visit for visit in reversed(view.trace.visits) if visit.op.code is k.LOAD}
     products: dict[tuple[int, int], list[tuple[Visit, Visit]]] = defaultdict(list)
     for factors in (each for op in view.function.body.walk() for each in _summed_products(op)):
@@ -59,9 +59,10 @@ def matrix_products(subject: Subject) -> TensorCorePlan:
         if x and y and _is_outer_product(x, y, width):
             products[x.access.buffer.slot, y.access.buffer.slot].append((x, y))
     found = []
-    for (slot, other), pairs in products.items():
+    for pairs in products.values():
         x, y = pairs[0]
-        element, feature = _ELEMENTS.get(types[slot] if types[slot] == types[other] else "f32", _ELEMENTS["f32"])
+        left, right = (STORAGE[binding_of(each.access).element_type].name for each in (x, y))
+        element, feature = _ELEMENTS.get(left if left == right else "f32", _ELEMENTS["f32"])
         if feature in view.target.features and x.access.origin:
             names = x.access.buffer.name, y.access.buffer.name
             found.append(

@@ -10,6 +10,7 @@ from ..analyses.forms import Spread, widen
 from ..analyses.lanes import Visit
 from ..analyses.traffic import requests, sectors_to_hold
 from ..ir import Buffer
+from ..translate.memory import step_of
 from .coalesce import AccessPattern, AccessSite, Strided, coalescence, judge
 from .sites import AccessKind, Place
 from .subject import View
@@ -55,20 +56,21 @@ def shared_promotion(view: View) -> PromotionPlan:
     for buffer, loads in view.only_read.items():
         known = {site: [v for v in visits if not _is_obscure(v)] for site, visits in loads.items()}
         visits = [visit for each in known.values() for visit in each]
+        step = min((step_of(visit.access) for visit in visits), default=1)  # of the finest view
         elements = {
             (base, offset + part)
             for visit in {(each.address, each.active, each.size): each for each in visits}.values()
             for _, base, offset in addresses(visit, width)
-            for part in range(0, visit.size, buffer.element_size)
+            for part in range(0, visit.size, step)
         }
-        tile = len(elements) * buffer.element_size
+        tile = len(elements) * step
         shapes = ((request, visit.size) for visit in visits for request in requests(visit, width) or ())
         traffic = sum(sectors_to_hold(size * sum(len(set(c.offsets)) for c in request)) for request, size in shapes)
         # One value for each subgroup is no tile.
         if len(elements) >= width and traffic >= _LEAST_REUSE * sectors_to_hold(tile):
-            reads = sum(visit.active.bit_count() * -(-visit.size // buffer.element_size) for visit in visits)
+            reads = sum(visit.active.bit_count() * -(-visit.size // step) for visit in visits)
             place = next(site.place for site, each in known.items() if each)
-            counts = reads, len(elements), buffer.element_size, tile, traffic / sectors_to_hold(tile)
+            counts = reads, len(elements), step, tile, traffic / sectors_to_hold(tile)
             found.append(PromotionCandidate(place, buffer.slot, buffer.name, *counts))
     budget = view.target.max_shared_bytes - view.function.shared_bytes
     return PromotionPlan(view.kernel_id, tuple(found), sum(each.tile_bytes for each in found), budget)

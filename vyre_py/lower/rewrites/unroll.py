@@ -18,10 +18,11 @@ from .rewriter import Rewriter
 _WHOLE_BUDGET, _PART_BUDGET = 96, 96
 _FACTOR = 4
 #: Ops that are more than one instruction, or less.
-_COSTS = dict.fromkeys((*k.MATH.values(), k.ATOMIC, k.COPY_BYTES), 30)
+_COSTS = dict.fromkeys((*k.MATH.values(), k.ATOMIC, k.COPY_BYTES, k.PRINT), 30)
 _COSTS |= {k.NOTE: 0, k.NOT: 0, k.CANONICAL: 2, k.FDIV: 12, k.TRAP: 8}
 _DIVISIONS, _DIVISION_COSTS = (k.UDIV, k.UREM, k.SDIV, k.SREM), {True: 3, False: 20}
 _BRANCH_COST = 16
+_SEES_ACTIVE_LANES = (k.BALLOT, k.SHUFFLE, k.REDUCE)
 
 
 def unroll(function: Function) -> Function:
@@ -47,7 +48,7 @@ class _Plan(NamedTuple):
 def _trips(op: Op) -> int | None:
     low, high = op.args[:2]
     if low.bits is not None and high.bits is not None:
-        return high.bits - low.bits
+        return max(high.bits - low.bits, 0)
     terms = high.made_by(k.ADD)
     count = terms[1].bits if terms and terms[0] is low else None
     return count if count is not None and low.range.high + count <= low.type.mask else None
@@ -60,19 +61,20 @@ def _measure(block: Block, indices: set[Value], plans: dict[Op, _Plan]) -> tuple
         if op.code is k.FOR:
             (body,), trips = op.blocks, _trips(op)
             cost, saved = _measure(body, {body.params[0]} if op.args[0].bits is not None else set(), plans)
-            is_whole = trips is not None and (trips == 1 or trips * max(cost - saved, 1) <= _WHOLE_BUDGET)
+            left = max(cost - saved, 1)  # one that folds away is still copied, and a nest multiplies that
+            is_whole = trips is not None and (trips == 1 or trips * left <= _WHOLE_BUDGET)
             plans[op] = _Plan(cost, is_whole)
-            total += trips * (cost - saved) if trips and is_whole else cost + _WHOLE_BUDGET // 4
+            total += trips * left if trips and is_whole else cost + _WHOLE_BUDGET // 4
         elif op.blocks:
             for child in op.blocks:
                 cost, saved = _measure(child, indices, plans)
                 total, folded = total + cost, folded + saved
-            total += _BRANCH_COST * (op.args[0] not in indices)
+            total += _BRANCH_COST * (op.code is k.LOOP or op.args[0] not in indices)
         else:
             cost = _DIVISION_COSTS[op.args[1].bits is not None] if op.code in _DIVISIONS else _COSTS.get(op.code, 1)
             total += cost
             if op.code.motion in (k.FREE, k.PURE) and all(arg.bits is not None or arg in indices for arg in op.args):
-                indices.update(op.results)
+                indices.update(op.results if op.args else ())  # an input is read only once, but is no constant
                 folded += cost
             elif op.code is k.ADDRESS and not indices.isdisjoint(op.args[0].made_by(k.ADD)):
                 folded += 2  # the sum and the address become an access's offset
@@ -81,7 +83,9 @@ def _measure(block: Block, indices: set[Value], plans: dict[Op, _Plan]) -> tuple
 
 def _gains_from_parts(op: Op) -> bool:
     low, high = op.args[:2]
-    is_straight = not any(each.blocks or each.code in (k.EXIT, k.BARRIER, k.ATOMIC) for each in op.blocks[0].ops)
+    # Lanes whose counts differ would do the same iteration apart: some in a round of four, and some in the remainder.
+    obstacles = (k.EXIT, k.BARRIER, k.ATOMIC, *(_SEES_ACTIVE_LANES if _trips(op) is None else ()))
+    is_straight = not any(each.blocks or each.code in obstacles for each in op.blocks[0].ops)
     return is_straight and high.range.high - low.range.low >= 2 * _FACTOR
 
 

@@ -23,10 +23,10 @@ _MAX_COPIED_OPS = 64
 
 
 class Repeat(NamedTuple):
-    """The `detail` of a loop that ends after an iteration that leaves `again` false. A counted one has an index."""
+    """The `detail` of a loop that ends after an iteration that leaves `again` false. A counted one has a counter."""
 
     again: Variable
-    index: Ref | None = None
+    counter: Ref | None = None
 
 
 class _Ends(Flag):
