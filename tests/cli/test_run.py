@@ -50,6 +50,14 @@ def test_arguments_go_by_place_or_name_around_the_options(vyre, line):
     assert_array_equal(np.load("y.npy"), X + 1)
 
 
+def test_approximations_at_their_worst(vyre):
+    k = vy.KernelBuilder("root", block=1, profile="native")
+    x = k.buffer("x", vy.f32)
+    x[9] = k.unary(vy.UnOp.Sqrt, x[9])
+    assert vyre("run", saved(k), "x.npy", "--grid", "1", "--ulp-budget", "2", "--approximations", "high").status == 0
+    assert np.load("out/x.npy")[9] == 3 + 2**-22
+
+
 def test_a_number_that_looks_like_an_option_never_changes_places(vyre):
     source = saved(kernels.store_scalars(vy.f32, vy.f32))
     status = vyre("run", source, "-1e3", "2", "--grid", "1").status
@@ -85,6 +93,7 @@ def test_any_order_of_axes_or_bytes_and_the_shape_is_kept(vyre, spoil):
         ("add.json x.npy y.npy zeros:1 --grid 1,65536", "grid, axis y"),
         ("add.json x.npy y.npy zeros:1 -o x.npy", "cannot write it"),
         ("add.json x.npy y.npy zeros:1 -o " + "n" * 300, "cannot write it"),
+        ("add.json x.npy y.npy zeros:1 --device interpreter --approximations low", "no approximate instructions"),
         ("saxpy.json 2 x.npy y.npy 1.5 --grid 1", "parameter 'n': cannot read '1.5'"),
         ("saxpy.json 2 x.npy y.npy -1 --grid 1", "argument 3 ('n'): -1 does not fit"),
         ("saxpy.json 2 x.npy y.npy 100", "no default grid"),

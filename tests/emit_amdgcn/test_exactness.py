@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vyre_py as vy
-from tests.kernels import compiled, elementwise
+from tests.kernels import DTYPES, compiled, elementwise
 from tests.sim.amdgcn.clang import compile_source
 
 pytestmark = pytest.mark.parametrize("approximations", ["low", "nearest", "high"])
@@ -138,3 +138,21 @@ def test_clangs_f32_division_and_root_are_exact_too(approximations):
     operands, x = quotients(np.float32, 1000), radicands(np.float32, 1000)
     assert_rounded(through_clang("a[i] / b[i]", "float", operands, approximations), np.divide, operands)
     assert_rounded(through_clang("__builtin_sqrtf(a[i])", "float", [x], approximations), np.sqrt, [x])
+
+
+def test_clangs_integer_division_needs_more_than_the_bound(approximations):
+    """It shows that these operands are hard: with its larger factor, a reciprocal 1 ulp high overshoots."""
+    x, y = integer_pairs(np.uint32, 125)
+    is_exact = (through_clang("a[i] / b[i]", "unsigned", (x, y), approximations) == x // y).all()
+    assert is_exact == (approximations != "high")
+
+
+@pytest.mark.parametrize("integer", [np.uint64, np.int64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_wide_conversions(dtype, integer, approximations):
+    random, launch = np.random.default_rng(0), launcher("gfx942", approximations)
+    whole = any_bits(random, integer, 1000) >> random.integers(1, 64, 1000).astype(integer)
+    floats = elementwise(lambda k, a: DTYPES[np.dtype(dtype)](a), whole, result=dtype, launch=launch)
+    assert (floats == whole.astype(dtype)).all()
+    back = elementwise(lambda k, a: DTYPES[np.dtype(integer)](a), floats, result=integer, launch=launch)
+    assert back.tolist() == [int(each) for each in floats]

@@ -45,7 +45,7 @@ def fault(body, *inputs, **options):
     return caught.value
 
 
-def evaluate(instruction, result, *operands):
+def evaluate(instruction, result, *operands, **options):
     """`instruction` on arrays of operands, named a, b, c and e, that leaves d. A bool is a predicate."""
     result, count = np.dtype(result), len(operands[0])
     out = np.zeros(count, result)
@@ -62,5 +62,5 @@ def evaluate(instruction, result, *operands):
         instruction += f" d, {', '.join('abce'[: len(operands)])};"
     store = f"st.global{_REGISTERS[result.itemsize]} [%at0], d;"
     lines += [instruction, "selp.u32 %r0, 1, 0, d; st.global.u8 [%at0], %r0;" if result.kind == "b" else store]
-    run("\n".join(lines), out, *map(np.ascontiguousarray, operands), threads=256, groups=-(-count // 256))
+    run("\n".join(lines), out, *map(np.ascontiguousarray, operands), threads=256, groups=-(-count // 256), **options)
     return out

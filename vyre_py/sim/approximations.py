@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -35,14 +34,15 @@ class Bound:
     #: Given the first operand, whether the manual spells out the result. It does so for all zeros, infinities and NaN.
     is_exact: Callable[[Array], Array] = lambda a: a == 0
 
-    def result(self, true: Array, operands: Sequence[Array], form: Format, lean: Lean) -> Array:
-        """The bits of the result, from float64 operands and the true value of the function."""
-        nearest = floats.narrow(true, form)
+    def moved(self, nearest: Array, true: Array, operands: Sequence[Array], form: Format, lean: Lean) -> Array:
+        """The bits of the result, from those of the nearest one. The true value and the operands are float64."""
         if lean is Lean.NEAREST:
             return nearest
         rounded, absolute = floats.widen(nearest, form), self.absolute(operands[0])
         centre = rounded if self.from_rounded else true
-        proportional = self.ulp * _last_place(np.nextafter(true, lean * math.inf), form) + self.relative * np.abs(true)
+        # From a power of two, the gap toward zero is the smaller one.
+        gap = _last_place(np.where(lean * true < 0, np.nextafter(true, 0), true), form)
+        proportional = self.ulp * gap + self.relative * np.abs(true)
         limit = centre + lean * np.where(absolute, absolute, proportional)
         # An error in proportion to the result takes it neither past zero nor to where it might be flushed.
         least = np.where(np.abs(rounded) < 2.0**form.min_exponent, 0, 2.0**form.min_exponent)
@@ -54,6 +54,12 @@ class Bound:
             moves &= np.isfinite(operand) & (operand != 0)
         # A bound can be narrower than the gap between two floats.
         return np.where(moves & (lean * (floats.widen(worst, form) - rounded) > 0), worst, nearest)
+
+
+def exp2(x: Array) -> Array:
+    """Just under 1 an ulp is half as wide, so a tiny negative power must not round up even in float64."""
+    power = np.exp2(x)
+    return np.where(x < 0, np.minimum(power, 1 - 2.0**-53), power)
 
 
 def _last_place(values: Array, form: Format) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from vyre_py.sim.amdgcn.floating import FORMATS, bits_of, fma
 from vyre_py.sim.amdgcn.modes import flush
 from vyre_py.sim.amdgcn.operations import Operation
-from vyre_py.sim.approximations import Bound, Lean
+from vyre_py.sim.approximations import Bound, Lean, exp2
 from vyre_py.sim.arrays import Array
 
 
@@ -27,7 +27,7 @@ def _one_ulp(*exact_at: float) -> dict[str, Bound]:
 _SEED = {"f64": Bound(ulp=2**29)}
 _UNSTATED = dict.fromkeys(("f16", "f32"), Bound())
 _FUNCTIONS: dict[str, tuple[Callable[..., Array], dict[str, Bound]]] = {
-    "exp": (np.exp2, _one_ulp()),
+    "exp": (exp2, _one_ulp()),
     "log": (np.log2, _one_ulp(1)),
     "rcp": (np.reciprocal, _one_ulp(-2) | _SEED),
     # The guides state no bound of its own. It is `v_rcp_f32` with other exceptions.
@@ -50,16 +50,12 @@ def _operation(name: str, kind: str, true: Callable[..., Array], bound: Bound) -
 
     def function(a: Array, side: Array) -> Array:
         a, lean = flush(a) if flushes else a, Lean(int(side))
-        wide = a.astype(float)
-        if lean is Lean.NEAREST:
-            result = true(wide).astype(a.dtype)
-            if kind == "f64":
-                # Even here, code that does not refine the result must not get away with it.
-                result = (bits_of(result) >> 28 << 28).view(np.float64)
-        else:
-            result = bound.result(true(wide), [wide], FORMATS[a.itemsize], lean).view(a.dtype)
-            if (name, kind) == ("rcp", "f32"):
-                result = _converging(a, result)
+        exact = true(wide := a.astype(float))
+        # Even at its nearest, an f64 result is cut short: code that does not refine it must not get away with that.
+        nearest = bits_of(exact) >> 28 << 28 if kind == "f64" else bits_of(exact.astype(a.dtype))
+        result = bound.moved(nearest, exact, [wide], FORMATS[a.itemsize], lean).view(a.dtype)
+        if lean and (name, kind) == ("rcp", "f32"):
+            result = _converging(a, result)
         return flush(result) if flushes else result
 
     return Operation((kind,), (kind, "lean"), function)

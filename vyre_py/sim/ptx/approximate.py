@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vyre_py.sim import floats
-from vyre_py.sim.approximations import Bound, Lean
+from vyre_py.sim.approximations import Bound, Lean, exp2
 from vyre_py.sim.arrays import Array
 from vyre_py.sim.floats import F64
 from vyre_py.sim.ptx.opcodes import FORMATS, Opcode
@@ -45,7 +45,7 @@ APPROXIMATIONS = {
     "cos.approx": Approximation(np.cos, {"f32": _WAVE}),
     "lg2.approx": Approximation(np.log2, {"f32": _LOGARITHM}),
     "ex2.approx": Approximation(
-        np.exp2, {"f32": Bound(ulp=2, from_rounded=True), "f16": Bound(relative=2**-9.9), "bf16": Bound(relative=2**-7)}
+        exp2, {"f32": Bound(ulp=2, from_rounded=True), "f16": Bound(relative=2**-9.9), "bf16": Bound(relative=2**-7)}
     ),
     "tanh.approx": Approximation(
         np.tanh,
@@ -85,7 +85,8 @@ def decode(opcode: Opcode) -> Binder:
     def binder(lean: Lean) -> Binder:
         def function(*operands: Array) -> Array:
             values = [floats.widen(bits, form) for bits in operands]
-            return bound.result(true(*values), values, form, lean)
+            exact = true(*values)
+            return bound.moved(floats.narrow(exact, form), exact, values, form, lean)
 
         return elementwise(function, type_name, arity, flushes=flushes)
 
