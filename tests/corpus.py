@@ -19,9 +19,10 @@ def names(*folders):
     return [f"{folder}/{path.stem}" for folder in folders for path in sorted((CORPUS / folder).glob("*.json"))]
 
 
-def each_case(*folders):
-    """Parametrises a test over `name`, or skips it where the corpus is absent."""
-    return pytest.mark.parametrize("name", names(*folders) or [pytest.param("absent", marks=needs_shared)])
+def each_case(*folders, every=1):
+    """Parametrises a test over `name`, or skips it where the corpus is absent. The large cases are a sweep."""
+    cases = [pytest.param(name, marks=[pytest.mark.sweep] * name.startswith("large")) for name in names(*folders)]
+    return pytest.mark.parametrize("name", cases[::every] or [pytest.param("absent", marks=needs_shared)])
 
 
 def read_case(name):

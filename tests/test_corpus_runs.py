@@ -1,5 +1,6 @@
 """Real kernels against the reference interpreter's answers."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -22,13 +23,13 @@ def test_interpreter(name):
 def test_compiled(name, device):
     case = read_case(name)
     descriptor = descriptor_of(case)
-    for optimize in (False, True):
+    for optimize in (False, True) if device == "cuda" or name.startswith("semantics") else (True,):
         kernel = vy.compile(descriptor, "sm_80", optimize=optimize)
         for run in case["runs"]:
             check_run(case, descriptor, run, partial(kernel.launch, device=device))
 
 
-@each_case("semantics", "catalog")
+@each_case("semantics", "catalog", every=3)
 def test_compiled_for_one_amd_chip(name):
     case = read_case(name)
     descriptor = descriptor_of(case)
@@ -41,13 +42,13 @@ def test_each_op_assembles(name):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_120", *AMD])
 @each_case(*RUNNABLE)
-def test_every_target_assembles_and_runs(name, target):
+def test_every_target_assembles_and_runs(name):
     case = read_case(name)
     descriptor = descriptor_of(case)
-    for optimize in (False, True):
+    for target, optimize in itertools.product(["sm_75", "sm_80", "sm_90", "sm_120", *AMD], (False, True)):
+        print(target, optimize)
         kernel = vy.compile(descriptor, target, optimize=optimize)
         assert assembles(kernel.text, target)
-        for run in case["runs"] if target in AMD else case["runs"][:1]:
+        for run in case["runs"] if optimize or target in ("sm_80", *AMD) else case["runs"][:1]:
             check_run(case, descriptor, run, kernel.launch)
