@@ -1,5 +1,7 @@
 """What the loop passes do, and where they must stop."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,43 @@ def test_an_unrolled_loop_runs_each_iteration_once(low, high):
         total.value = total.value * 3 + i
     data[2] = total.value
     assert loops(run_everywhere(k, np.array([low, high, 0], np.uint32))) == 2
+
+
+@pytest.mark.parametrize(
+    "across",
+    [
+        lambda k, each: k.ballot(each < 99),
+        lambda k, each: k.shuffle(each + 1, 9),
+        lambda k, each: k.reduce(vy.SubgroupReduceOp.Add, each),
+    ],
+    ids=["ballot", "shuffle", "reduce"],
+)
+def test_lanes_with_different_counts_still_meet_in_each_iteration(across):
+    k = vy.KernelBuilder("uneven", block=32, profile="native")
+    data, total, lane = k.buffer("data", vy.u32), k.var(vy.u32(0)), k.local_id()
+    with k.loop(data[lane]) as i:
+        total.value = total.value * 3 + across(k, lane + i)
+    data[lane] = total.value
+    run_everywhere(k, words(32))
+
+
+def test_a_nest_that_would_fold_away_is_not_unrolled_without_limit():
+    k, data = builder("data")
+    last = k.var(data[1])
+    with ExitStack() as levels:
+        last.value = [levels.enter_context(k.loop(10)) for _ in range(3)][-1]
+    data[0] = last.value
+    assert loops(run_everywhere(k, words())) == 1
+
+
+def test_an_input_first_read_in_a_loop_is_not_taken_for_a_constant():
+    k, data = builder("data", profile="vyre")
+    with k.loop(30) as i:
+        mixed = data.length + i
+        for _ in range(10):
+            mixed = mixed * mixed ^ i
+        data[i] = mixed
+    assert loops(run_everywhere(k, words())) == 1
 
 
 def test_the_assembler_is_told_not_to_unroll_only_when_we_have():
