@@ -220,3 +220,31 @@ def test_folding_gives_what_running_gives(name, rows):
             if descriptor.profile is vy.Profile.Native and plain.dtype.kind not in "iu":
                 plain, folded = (np.where(array != array, 0, array).astype(array.dtype) for array in (plain, folded))
             assert plain.tobytes() == folded.tobytes(), case.operands[row]
+
+
+@pytest.mark.parametrize("finish", [lambda one, other: one & 3, lambda one, other: one - other], ids=["mask", "twins"])
+def test_a_rule_does_not_follow_a_long_chain_to_its_end(finish):
+    k = vy.KernelBuilder("chain", block=1, profile="native")
+    data = k.buffer("data", vy.u32)
+    one, other, term = data[0], data[1], data[2] << 2
+    for _ in range(400):
+        one, other = one + term, other + term
+    data[0] = finish(one, other)
+    run_everywhere(k, np.array([7, 2, 9], np.uint32))
+
+
+def test_constants_that_do_not_fold_are_not_regrouped_for_ever():
+    k = vy.KernelBuilder("circle", block=1)
+    out, nan = k.buffer("out", vy.f32), k.var(vy.f32(np.nan))
+    with k.fastmath("reassoc"):
+        out[0] = nan.value + nan.value + nan.value
+    run_everywhere(k, np.zeros(1, np.float32))
+
+
+def test_a_load_does_not_rise_above_a_subgroup_op_to_join_its_neighbour():
+    k = vy.KernelBuilder("in_step", block=32, profile="native")
+    data, i = k.buffer("data", vy.u32, align=16), k.local_id()
+    first = data[i * 2]
+    data[i * 2 + 3] = i + 100  # what the next lane reads below
+    data[i + 70] = k.shuffle(first, 0) + data[i * 2 + 1]
+    run_everywhere(k, np.zeros(128, np.uint32))

@@ -48,6 +48,8 @@ class Rule(NamedTuple):
 
 #: An operand's shape is the opcode that made it, None for a parameter, or this.
 _CONSTANT = "constant"
+#: Rules apply to what rules make. Some follow a chain of any length, and constants that do not fold can go in circles.
+_MAX_DEPTH = 12
 
 
 class RuleBook:
@@ -61,7 +63,7 @@ class RuleBook:
 
     def improve(self, b: Simplifier, code: Opcode, args: Sequence[Value], attr: Any, type_: Type) -> Value | None:
         """What the first rule that applies gives."""
-        if code not in self._by_opcode:
+        if code not in self._by_opcode or b.rule_depth >= _MAX_DEPTH:
             return None
         key = (code, *[arg.op.code if arg.op else arg.bits is not None and _CONSTANT for arg in args])
         candidates = self._by_shapes.get(key)
@@ -124,7 +126,9 @@ def apply(rule: Rule, match: Match, flags: Flags | None) -> Value:
     """The new float ops get the flags of the one that they replace."""
     b = match.b
     outer, b.fast_math = b.fast_math, flags or ()
+    b.rule_depth += 1
     result = _build(rule.replacement, match)
+    b.rule_depth -= 1
     b.fast_math = outer
     return result if isinstance(result, Value) else b.number(match.type, result)
 

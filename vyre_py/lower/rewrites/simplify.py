@@ -31,6 +31,8 @@ class Simplifier(Builder):
         self._available: ScopedDict[tuple[Any, ...], Values] = ScopedDict()
         self.facts: Facts = Facts()
         self._narrowed = self.facts.narrowed
+        #: How many replacements are being built, one inside another.
+        self.rule_depth = 0
 
     def range_of(self, value: Value) -> Range:
         return self._narrowed.get(value) or value.range

@@ -58,8 +58,10 @@ def _groups(ops: Iterable[Op], code: Opcode) -> list[_Group]:
     still_open: dict[tuple[object, ...], _Group] = {}
     for op in ops:
         if op.code not in (k.LOAD, k.STORE):
-            if op.blocks or op.code.motion is k.EFFECT or op.code is k.LOAD_MATRIX:
+            if op.blocks or op.code.motion is k.EFFECT:
                 still_open.clear()
+            elif op.code.motion is k.PINNED and op.code is not k.NOTE:  # lanes may share memory across a subgroup op
+                still_open = {key: group for key, group in still_open.items() if group.access.buffer.is_invariant}
             continue
         (guard, address), access = op.args[:2], op.attr
         if op.code is code and access.count == 1 and (width := _alignment(address)) > access.size:
