@@ -14,11 +14,27 @@ _EXPORTS = {
         "MemoryClass MemoryOrdering OpaqueExprData OpaqueNodeData Profile QuantizationScale QuantizationZeroPoint "
         "SourceLine SubgroupReduceOp UnOp VerifyError VerifyErrorKind verify"
     ),
-    "dsl": "KernelBuilder bf16 boolean f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
+    "dsl.buffers": "Buffer",
+    "dsl.builder": "KernelBuilder",
+    "dsl.dtypes": "bf16 boolean f16 f32 f64 f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz i8 i16 i32 i64 u8 u16 u32 u64",
+    "dsl.intrinsics": (
+        "atomic_add atomic_and atomic_compare_exchange atomic_exchange atomic_max atomic_min atomic_or atomic_xor "
+        "ballot barrier commit_copies copy_async fastmath global_id lane_id local_id mma num_workgroups shared "
+        "shuffle subgroup_max subgroup_min subgroup_reduce subgroup_sum unroll wait_copies workgroup_id "
+        "workgroup_size"
+    ),
+    "dsl.math": (
+        "abs_diff acos asin atan ceil ceil_log2 ceildiv clz copysign cos cosh ctz erf exp exp2 floor fma isfinite "
+        "isinf isnan log log2 maximum maxnum minimum minnum mulhi popcount pow reciprocal reverse_bits rotl rotr "
+        "rsqrt saturating_add saturating_mul saturating_sub sign sin sinh sqrt tan tanh trunc truncdiv truncmod "
+        "where"
+    ),
+    "dsl.python.parameters": "Const",
     "errors": (
         "AssemblyError BuildError DescriptorError DeviceError EmitError GoldenError LaunchError SimulationError "
         "TargetError TrapError VyreError"
     ),
+    "jit": "KernelFunction kernel",
     "runtime": "Kernel compile interpret load",
     "targets": "ComputeCapability",
 }

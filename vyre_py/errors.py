@@ -43,7 +43,7 @@ class DescriptorError(VyreError, ValueError):
 
 
 class BuildError(VyreError):
-    """A `KernelBuilder` or one of its values was misused."""
+    """A kernel function or a `KernelBuilder` has a mistake, at the line that this names."""
 
 
 class TargetError(VyreError, ValueError):

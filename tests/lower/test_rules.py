@@ -41,10 +41,27 @@ def unary(name):
 
 
 NAMES = {
-    ops.ADD: "Add", ops.SUB: "Sub", ops.MUL: "Mul", ops.UDIV: "Div", ops.UREM: "Mod", ops.AND: "BitAnd",
-    ops.OR: "BitOr", ops.XOR: "BitXor", ops.SHL: "Shl", ops.USHR: "Shr", ops.ROTL: "RotateLeft",
-    ops.UMIN: "Min", ops.UMAX: "Max", ops.EQ: "Eq", ops.ULT: "Lt",
-    ops.FADD: "Add", ops.FSUB: "Sub", ops.FMUL: "Mul", ops.FDIV: "Div", ops.FEQ: "Eq", ops.FLT: "Lt",
+    ops.ADD: "Add",
+    ops.SUB: "Sub",
+    ops.MUL: "Mul",
+    ops.UDIV: "Div",
+    ops.UREM: "Mod",
+    ops.AND: "BitAnd",
+    ops.OR: "BitOr",
+    ops.XOR: "BitXor",
+    ops.SHL: "Shl",
+    ops.USHR: "Shr",
+    ops.ROTL: "RotateLeft",
+    ops.UMIN: "Min",
+    ops.UMAX: "Max",
+    ops.EQ: "Eq",
+    ops.ULT: "Lt",
+    ops.FADD: "Add",
+    ops.FSUB: "Sub",
+    ops.FMUL: "Mul",
+    ops.FDIV: "Div",
+    ops.FEQ: "Eq",
+    ops.FLT: "Lt",
 }
 SIGNED_NAMES = {ops.SDIV: "Div", ops.SREM: "Mod", ops.SSHR: "Shr", ops.SMIN: "Min", ops.SMAX: "Max", ops.SLT: "Lt"}
 UNARY_NAMES = {ops.FNEG: "Negate", ops.FABS: "Abs", ops.REVERSE: "ReverseBits"}

@@ -51,15 +51,16 @@ class FloatFormat(NamedTuple):
         """Rounds to even."""
         if number != number:
             return self.nan_bits
-        magnitude = min(self._magnitude(abs(number)), self.largest_bits + (not self.saturates))
+        magnitude = min(self._magnitude(number), self.largest_bits + (not self.saturates))
         is_negative = number < 0 if number else math.copysign(1, number) < 0
         return magnitude | self.sign * (is_negative and (magnitude > 0 or self.has_negative_zero))
 
     def overflows(self, number: float | Fraction) -> bool:
         """Whether it rounds to more than the largest finite number."""
-        return number == number and self._magnitude(abs(number)) > self.largest_bits
+        return number == number and self._magnitude(number) > self.largest_bits
 
-    def _magnitude(self, size: float | Fraction) -> int:
+    def _magnitude(self, number: float | Fraction) -> int:
+        size = -number if number < 0 else number
         if size == math.inf:
             return self.largest_bits + 1
         if not size:

@@ -2,26 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Profile
 from ..descriptor.type_rules import COMPARING_ATOMICS, alignment_of
 from ..descriptor.value_types import element_size
 from ..descriptor.views import view_of
-from .constants import Constant
-from .dtypes import SMALL_FLOATS, DType, checked_dtype, u32, u64
+from .dtypes import SMALL_FLOATS, DType, checked_dtype, u32, u64, widens
 from .lines import at_user_line, misuse, refusing_other_operators
+from .operators import Number
 from .recorder import Id, Recorder
 from .values import Operand, Value, alike, as_value, id_in, listed, wrap
 
 
+@dataclass(frozen=True, slots=True)
+class BufferType:
+    """The annotation of a kernel function's buffer."""
+
+    type: DType
+    length: int | None
+    promises: Mapping[str, Any]
+
+
 @refusing_other_operators
 class Buffer:
+    """`x: vy.Buffer[vy.f32]` declares an argument of a kernel function."""
+
     def __init__(self, recorder: Recorder, binding: BindingSlot, type: DType) -> None:
         self._recorder, self._binding = recorder, binding
         self.type = type
+
+    def __class_getitem__(cls, type: DType) -> BufferType:
+        return cls.of(type)
+
+    @staticmethod
+    def of(
+        type: DType,
+        length: int | None = None,
+        *,
+        align: int | None = None,
+        noalias: bool = False,
+        strided: bool = False,
+    ) -> BufferType:
+        """An annotation with promises about the argument, which the launch checks."""
+        return BufferType(checked_dtype(type), length, {"align": align, "noalias": noalias, "strided": strided})
 
     def __repr__(self) -> str:
         return f"<buffer {self._binding.name!r} of {self.type}>"
@@ -53,7 +79,7 @@ class Buffer:
         return wrap(self._recorder, self._recorder.op(kind, *self._at(index))[0], self.type)
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
-        stored = as_value(self._recorder, value, self.type)
+        stored = self._element(value)
         if self.type in SMALL_FLOATS:
             self.store(index, [stored])
         else:
@@ -71,7 +97,7 @@ class Buffer:
     def store(self, index: Operand, values: Sequence[Operand]) -> None:
         """The inverse of `load`. Values of another type are stored as their bits."""
         values = listed(values)
-        if any(isinstance(value, Value | Constant) for value in values):
+        if any(isinstance(value, Number) and not value.is_untyped for value in values):
             stored = alike(self._recorder, *values)
         else:
             stored = [as_value(self._recorder, value, self.type) for value in values]
@@ -100,13 +126,23 @@ class Buffer:
         if (expected is None) == (op in COMPARING_ATOMICS):
             raise misuse("`expected` goes with the compare-exchanges, and only with them", "add or remove it")
         given = (value,) if expected is None else (expected, value)
-        operands = [as_value(self._recorder, each, self.type) for each in given]
+        operands = map(self._element, given)
         (old,) = self._recorder.op(kind, *self._at(index), *(id_in(self._recorder, each) for each in operands))
         return wrap(self._recorder, old, self.type)
 
+    def _element(self, value: Operand) -> Value:
+        """A float buffer rounds whatever it is given. Any other takes only what it can hold whole."""
+        if isinstance(value, Number) and (
+            self.type.is_float or (widens(value.type, self.type) and not value.is_untyped)
+        ):
+            value = self.type(value)
+        return as_value(self._recorder, value, self.type)
+
     def _at(self, index: Operand) -> tuple[BindingSlot, Id]:
         dtype = None
-        if not isinstance(index, Value | Constant):
+        if isinstance(index, Number):
+            index = index._as_index()
+        else:
             is_far = isinstance(index, int) and index >= 2**32 and self._recorder.profile is Profile.Native
             dtype = u64 if is_far else u32
         return self._binding, id_in(self._recorder, as_value(self._recorder, index, dtype))

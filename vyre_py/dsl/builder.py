@@ -50,6 +50,12 @@ _VISIBILITIES = {
 _TAKE_A_WORD = (BinOp.Shl, BinOp.Shr, BinOp.RotateLeft, BinOp.RotateRight, BinOp.Shuffle, BinOp.WaveBroadcast)
 
 
+def _checked_axis(axis: int) -> int:
+    if type(axis) is not int or axis not in range(3):
+        raise misuse(f"there is no axis {axis!r}", "use 0, 1 or 2")
+    return axis
+
+
 class KernelBuilder:
     @at_user_line
     def __init__(
@@ -139,10 +145,11 @@ class KernelBuilder:
     def lane_id(self) -> Value:
         return Value(self._recorder, self._recorder.op(KernelOpKind.SubgroupLocalId)[0], u32)
 
+    def workgroup_size(self, axis: int = 0) -> int:
+        return self._header.dispatch.workgroup_size[_checked_axis(axis)]
+
     def _along(self, kind: KernelOpKind, axis: int) -> Value:
-        if type(axis) is not int or axis not in range(3):
-            raise misuse(f"there is no axis {axis!r}", "use 0, 1 or 2")
-        return Value(self._recorder, self._recorder.op(kind, axis)[0], u32)
+        return Value(self._recorder, self._recorder.op(kind, _checked_axis(axis))[0], u32)
 
     # Computing.
 

@@ -33,10 +33,10 @@ class Constant(Number):
         return hash((self.type, self.bits))
 
     def __eq__(self, other: object) -> Any:
-        return Number.__eq__(self, other) if isinstance(other, Number | numbers.Real) else NotImplemented
+        return super(Constant, self).__eq__(other) if isinstance(other, Number | numbers.Real) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return Number.__ne__(self, other) if isinstance(other, Number | numbers.Real) else NotImplemented
+        return super(Constant, self).__ne__(other) if isinstance(other, Number | numbers.Real) else NotImplemented
 
     def __bool__(self) -> bool:
         return bool(self.number)

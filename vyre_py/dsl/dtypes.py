@@ -86,11 +86,15 @@ _PROMOTIONS: dict[DType, tuple[DType, ...]] = {
 }
 
 
+def widens(narrow: DType, wide: DType) -> bool:
+    return narrow is wide or wide in _PROMOTIONS.get(narrow, ())
+
+
 def promote(a: DType, b: DType) -> DType:
     """The type that an operator works in, given one operand of each."""
-    if a is b or b in _PROMOTIONS.get(a, ()):
+    if widens(a, b):
         return b
-    if a in _PROMOTIONS.get(b, ()):
+    if widens(b, a):
         return a
     if a in BYTE_FLOATS or b in BYTE_FLOATS:
         stored = a if a in BYTE_FLOATS else b

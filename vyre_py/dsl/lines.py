@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,7 +14,8 @@ from ..errors import BuildError, DescriptorError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NOT_THE_USER = (f"{__package__}.", "contextlib")
+_NOT_THE_USER = (f"{__package__}.", "vyre_py.jit.", "contextlib")
+_READER = f"{__package__}.python."
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow")
 _OPERATORS = (
     *(side + name for name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift") for side in ("", "r")),
@@ -21,11 +23,21 @@ _OPERATORS = (
 )
 
 
-def user_line() -> str:
+#: While `@kernel` reads a function, its lines have no frames of their own. This gives the one being read.
+line_being_read: ContextVar[Callable[[], tuple[str, int]] | None] = ContextVar("line_being_read", default=None)
+
+
+def user_place() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USER):
+    while frame.f_back and (module := str(frame.f_globals.get("__name__"))).startswith(_NOT_THE_USER):
+        if module.startswith(_READER) and (line := line_being_read.get()):
+            return line()
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def user_line() -> str:
+    return "{}:{}".format(*user_place())
 
 
 def misuse(problem: str, fix: str) -> BuildError:

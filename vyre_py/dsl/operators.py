@@ -198,6 +198,14 @@ class Number:
     type: DType
     #: None if it is unknown until the kernel runs.
     number: float | None
+    #: Whether it stands for a Python number, and so has its type only until it meets another.
+    is_untyped = False
+
+    def _taking(self, dtype: DType) -> Number:
+        return self
+
+    def _as_index(self) -> Number:
+        return self
 
     def _computed(self, kind: KernelOpKind, operands: Sequence[Number]) -> Number:
         raise NotImplementedError

@@ -45,7 +45,7 @@ class Id(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Body:
+class Body:
     scope: Scope
     is_in_loop: bool = False
     ops: list[KernelOp] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Block(AbstractContextManager[T]):
 class Recorder:
     def __init__(self, profile: Profile, subgroup_size: int) -> None:
         self.profile, self.subgroup_size = profile, subgroup_size
-        self._bodies = [_Body(Scope(user_line()))]
+        self._bodies = [Body(Scope(user_line()))]
         self._ids = itertools.count()
         self._names = itertools.count()
         #: Blocks that no `with` has entered yet, and the lines that made them.
@@ -92,6 +92,7 @@ class Recorder:
         self._fast_math: tuple[FastMath, ...] = ()
         #: By slot. A view may raise the alignment that one asks of its argument.
         self.bindings: dict[int, BindingSlot] = {}
+        self.written_slots: set[int] = set()
 
     @property
     def scope(self) -> Scope:
@@ -147,6 +148,8 @@ class Recorder:
                 bindings.append(operand)
                 if use in (WRITTEN, UPDATED) and not operand.is_writable:
                     raise misuse(f"buffer {operand.name!r} is read-only", 'declare it with access="read_write"')
+                if use in (WRITTEN, UPDATED):
+                    self.written_slots.add(operand.slot)
                 if use in (READ, UPDATED) and operand.visibility is BindingVisibility.WriteOnly:
                     raise misuse(f"buffer {operand.name!r} is write-only", 'declare it with access="read_write"')
         types = [operand.type for operand in operands if isinstance(operand, Id)]
@@ -172,7 +175,7 @@ class Recorder:
         """Records a body, then the op that enters it. If the block raises, neither is kept."""
         parent = self._bodies[-1]
         is_loop = kind.variant_name in LOOPS
-        body = _Body(parent.scope if always_runs else Scope(user_line()), is_loop or parent.is_in_loop)
+        body = Body(parent.scope if always_runs else Scope(user_line()), is_loop or parent.is_in_loop)
         self._bodies.append(body)
         try:
             yield

@@ -9,7 +9,7 @@ from ..descriptor import KernelOpKind, LiteralValue
 from ..descriptor.value_types import F32, Family, promoted
 from .constants import Constant, constant
 from .dtypes import BYTE_FLOATS, VALUE_TYPES, DType, boolean, checked_dtype, promote as promote, u8
-from .lines import misuse, refusing_other_operators, user_line
+from .lines import line_being_read, misuse, refusing_other_operators, user_line
 from .operators import Number, Operand as Operand
 from .recorder import Id, Recorder
 
@@ -37,7 +37,6 @@ class Value(Scoped, Number):
     """One value in each invocation of the kernel being built."""
 
     number = None
-    __hash__ = Scoped.__hash__
 
     def __init__(self, recorder: Recorder, id: Id, type: DType) -> None:
         super().__init__(recorder)
@@ -46,6 +45,20 @@ class Value(Scoped, Number):
 
     def __repr__(self) -> str:
         return f"<{self.type} value from {self._line}>"
+
+    def __hash__(self) -> int:
+        self._refuse_in_a_kernel_function("a key")
+        return id(self)
+
+    def __str__(self) -> str:
+        self._refuse_in_a_kernel_function("text")
+        return repr(self)
+
+    def _refuse_in_a_kernel_function(self, use: str) -> None:
+        """There it stands for its number, so an answer about the object would be a wrong one."""
+        if line_being_read.get():
+            problem = f"the value made at {self._line} is used as {use}, but is unknown until the kernel runs"
+            raise misuse(problem, "use a constant; `print` and its f-strings take values")
 
     def __bool__(self) -> bool:
         problem = f"the value made at {self._line} is used as a Python bool, but is unknown until the kernel runs"
@@ -101,6 +114,8 @@ def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value
         if dtype is None:
             raise misuse(f"nothing says what type {operand!r} has", "give a number its type, as in vy.f32(0)")
         operand = constant(operand, dtype)
+    elif dtype is not None:
+        operand = operand._taking(dtype)
     if dtype is not None and operand.type is not dtype:
         raise misuse(f"expected {dtype}, got {operand.type}", f"convert one of them, as in vy.{dtype}(x)")
     if isinstance(operand, Value):
@@ -117,7 +132,8 @@ def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value
 
 def alike(recorder: Recorder, *operands: Operand) -> list[Value]:
     """Operands of one type, which any Python numbers among them take."""
-    dtype = next((each.type for each in operands if isinstance(each, Number)), None)
+    numbers = sorted((each for each in operands if isinstance(each, Number)), key=lambda each: each.is_untyped)
+    dtype = numbers[0].type if numbers else None
     return [as_value(recorder, operand, dtype) for operand in operands]
 
 

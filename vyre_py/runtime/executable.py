@@ -92,7 +92,7 @@ class Executable:
 
     def _choose_gpu(self, call: Call, device: str, wants_simulator: bool) -> Gpu | None:
         """None means the simulator."""
-        (device, where), own = _resolve(device), self.platform.device
+        (device, where), own = resolve_device(device), self.platform.device
         if device not in ("auto", "sim", own):
             problem = f"{self.platform.isa.name} does not run on {device.upper()}"
             raise DeviceError(
@@ -140,7 +140,7 @@ def _choose_entry(names: Collection[str], wanted: str | None, directive: str) ->
     return next(iter(names)) if wanted is None else wanted
 
 
-def _resolve(device: str) -> tuple[str, str]:
+def resolve_device(device: str) -> tuple[str, str]:
     """The device that is meant, and what named it."""
     where = "device"
     if device == "auto" and os.environ.get("VYRE_DEVICE"):

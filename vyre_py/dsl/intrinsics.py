@@ -1,0 +1,190 @@
+"""What a `@kernel` function calls to reach the machine. Each is a `KernelBuilder` method, on the kernel being read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from ..descriptor import AtomicOp, FastMath, MatrixMmaElement, MatrixMmaShape, MemoryOrdering, SubgroupReduceOp
+from .buffers import Buffer
+from .builder import KernelBuilder
+from .dtypes import DType
+from .lines import misuse
+from .operators import Operand
+from .python.logic import truth
+from .python.tracer import Tracer, current
+from .values import Value
+
+T = TypeVar("T")
+#: So that `unroll` of something endless is an error, and not a hang.
+_MOST_UNROLLED = 1 << 16
+
+
+def _tracer() -> Tracer:
+    if (tracer := current.get()) is None:
+        fix = "call it from a `@vy.kernel` function or its helpers; a `KernelBuilder` has methods of its own"
+        raise misuse("this function works only inside a kernel", fix)
+    return tracer
+
+
+def _builder() -> KernelBuilder:
+    return _tracer().builder
+
+
+def global_id(axis: int = 0) -> Value:
+    """The invocation's place in the whole launch."""
+    return _builder().global_id(axis)
+
+
+def local_id(axis: int = 0) -> Value:
+    """The invocation's place in its workgroup."""
+    return _builder().local_id(axis)
+
+
+def workgroup_id(axis: int = 0) -> Value:
+    """The workgroup's place in the grid."""
+    return _builder().workgroup_id(axis)
+
+
+def num_workgroups(axis: int = 0) -> Value:
+    """The size of the grid."""
+    return _builder().num_workgroups(axis)
+
+
+def workgroup_size(axis: int = 0) -> int:
+    """The kernel's `block`, which is a constant."""
+    return _builder().workgroup_size(axis)
+
+
+def lane_id() -> Value:
+    """The invocation's place in its subgroup."""
+    return _builder().lane_id()
+
+
+def unroll(items: Iterable[T]) -> list[T]:
+    """`for j in vy.unroll(range(4))` repeats the body's code, with j a constant in each copy."""
+    listed = list(itertools.islice(items, _MOST_UNROLLED + 1))
+    if len(listed) > _MOST_UNROLLED:
+        raise misuse(f"this would unroll more than {_MOST_UNROLLED} passes", "use a plain `range`")
+    return listed
+
+
+def fastmath(*flags: FastMath | str) -> AbstractContextManager[None]:
+    """`with vy.fastmath("contract"):` gives the float ops inside exactly these flags. "fast" is all of them."""
+    return _builder().fastmath(*flags)
+
+
+def shared(type: DType, length: int) -> Buffer:
+    """A new buffer in the workgroup's shared memory. It starts undefined."""
+    return _builder().shared("shared", type, length)
+
+
+def barrier() -> None:
+    """Waits for the workgroup's invocations, and makes their writes visible."""
+    _builder().barrier()
+
+
+def copy_async(
+    destination: Buffer,
+    index: Operand,
+    source: Buffer,
+    source_index: Operand,
+    *,
+    size: int = 16,
+    enabled: Operand = True,
+) -> None:
+    """Starts copying `size` bytes from a global buffer to a shared one. Where not enabled, it writes zeros."""
+    _builder().copy_async(destination, index, source, source_index, size=size, enabled=truth(_tracer(), enabled))
+
+
+def commit_copies() -> None:
+    """Closes a group of this invocation's copies."""
+    _builder().commit_copies()
+
+
+def wait_copies(pending: int = 0) -> None:
+    """Waits until at most `pending` of this invocation's groups are unfinished."""
+    _builder().wait_copies(pending)
+
+
+def ballot(condition: Operand) -> Value:
+    """A bit for each lane in which the condition is true: a u32, or a u64 in a subgroup of 64."""
+    return _builder().ballot(truth(_tracer(), condition))
+
+
+def shuffle(value: Operand, lane: Operand) -> Value:
+    """The value that another lane of the subgroup has."""
+    return _builder().shuffle(value, lane)
+
+
+def subgroup_reduce(op: SubgroupReduceOp, value: Operand) -> Value:
+    """Combines the active lanes' values, and gives each of them the result."""
+    return _builder().reduce(op, value)
+
+
+def subgroup_sum(value: Operand) -> Value:
+    """The sum over the active lanes."""
+    return subgroup_reduce(SubgroupReduceOp.Add, value)
+
+
+def subgroup_min(value: Operand) -> Value:
+    """The least over the active lanes."""
+    return subgroup_reduce(SubgroupReduceOp.Min, value)
+
+
+def subgroup_max(value: Operand) -> Value:
+    """The greatest over the active lanes."""
+    return subgroup_reduce(SubgroupReduceOp.Max, value)
+
+
+def mma(
+    a: Sequence[Operand],
+    b: Sequence[Operand],
+    c: Sequence[Operand],
+    *,
+    shape: MatrixMmaShape = MatrixMmaShape.M16N8K16,
+    element: MatrixMmaElement = MatrixMmaElement.F16,
+) -> list[Value]:
+    """`a @ b + c` on one lane's fragments: packed words of A and B, and f32 sums. `shape` says how many."""
+    return _builder().mma(a, b, c, shape=shape, element=element)
+
+
+class _Atomic(Protocol):
+    def __call__(self, buffer: Buffer, index: Operand, value: Operand, *, ordering: MemoryOrdering = ...) -> Value: ...
+
+
+def _buffer(buffer: Any) -> Buffer:
+    if not isinstance(buffer, Buffer):
+        raise misuse("an atomic's first argument is a buffer", "write it as in vy.atomic_add(counts, index, 1)")
+    return buffer
+
+
+def _atomic(op: AtomicOp) -> _Atomic:
+    def atomic(
+        buffer: Buffer, index: Operand, value: Operand, *, ordering: MemoryOrdering = MemoryOrdering.Relaxed
+    ) -> Value:
+        """Updates `buffer[index]` in one step, and gives what it held before."""
+        return _buffer(buffer).atomic(op, index, value, ordering=ordering)
+
+    named: Callable[..., Value] = atomic
+    named.__name__ = named.__qualname__ = f"atomic_{op.variant_name.lower()}"
+    return atomic
+
+
+atomic_add, atomic_min, atomic_max = _atomic(AtomicOp.Add), _atomic(AtomicOp.Min), _atomic(AtomicOp.Max)
+atomic_and, atomic_or, atomic_xor = _atomic(AtomicOp.And), _atomic(AtomicOp.Or), _atomic(AtomicOp.Xor)
+atomic_exchange = _atomic(AtomicOp.Exchange)
+
+
+def atomic_compare_exchange(
+    buffer: Buffer,
+    index: Operand,
+    expected: Operand,
+    value: Operand,
+    *,
+    ordering: MemoryOrdering = MemoryOrdering.Relaxed,
+) -> Value:
+    """Stores `value` if `buffer[index]` is `expected`, and gives what it held before."""
+    return _buffer(buffer).atomic(AtomicOp.CompareExchange, index, value, expected=expected, ordering=ordering)

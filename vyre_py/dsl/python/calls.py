@@ -1,0 +1,55 @@
+"""Decides how each call is made: read in place, replaced by a form that takes values, or left to Python."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from inspect import getattr_static
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+from . import functions, substitutes
+from .source import is_users
+from .state import Closure, defined
+from .tracer import Tracer
+
+_CHANGING_METHODS = frozenset(
+    name
+    for mutable, frozen in ((list, tuple), (deque, tuple), (set, frozenset), (dict, type(type.__dict__)))
+    for name in vars(mutable).keys() - vars(frozen).keys() - {"copy", "fromkeys", "__reversed__"}
+)
+
+
+def call(tracer: Tracer, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return defined(_call(tracer, function, arguments, keywords))
+
+
+def _call(tracer: Tracer, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if substitute := substitutes.find(function):
+        return tracer.run(substitute, tracer, *arguments, **keywords)
+    if isinstance(function, Closure):
+        return function.run(*arguments, **keywords)
+    if isinstance(function, MethodType):
+        return _call(tracer, tracer.reads.adopt(function.__func__), (function.__self__, *arguments), keywords)
+    if isinstance(function, functools.partial):
+        return _call(tracer, function.func, (*function.args, *arguments), function.keywords | keywords)
+    if isinstance(function, FunctionType) and (node := functions.readable_definition(function)):
+        return functions.call_host_function(tracer, tracer.reads.adopt(function), node, *arguments, **keywords)
+    if _has_plain_constructor(function):
+        made = tracer.run(object.__new__, function)
+        _call(tracer, tracer.reads.adopt(function.__init__), (made, *arguments), keywords)
+        return made
+    if is_users(type(function)) and isinstance(method := getattr_static(function, "__call__", None), FunctionType):
+        return _call(tracer, tracer.reads.adopt(method), (function, *arguments), keywords)
+    is_containers = isinstance(function, BuiltinMethodType) and isinstance(function.__self__, list | deque | set | dict)
+    if is_containers and function.__name__ in _CHANGING_METHODS:
+        tracer.will_change(function.__self__)
+    return tracer.run(function, *arguments, **keywords)
+
+
+def _has_plain_constructor(cls: Any) -> bool:
+    if type(cls) is not type or not is_users(cls):
+        return False
+    return getattr_static(cls, "__new__") is object.__new__ and isinstance(
+        getattr_static(cls, "__init__"), FunctionType
+    )

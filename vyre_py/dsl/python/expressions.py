@@ -1,0 +1,239 @@
+"""Evaluates expressions. Each gives a Python object, which may be or hold values that only the kernel knows."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
+
+from ...errors import suggest
+from ..buffers import Buffer
+from ..lines import misuse
+from ..values import Value
+from . import calls, functions, statements
+from .logic import COMPARISONS, either, negation, truth
+from .source import own_nodes
+from .state import MISSING, Frame, defined
+from .text import formatted, joined
+from .tracer import Tracer
+from .untyped import operate
+
+#: Each with the name of its function in `operator`, which has an `i` before it for the form that works in place.
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def evaluate(tracer: Tracer, node: ast.expr) -> Any:
+    outer, tracer.line = tracer.line, node.lineno
+    result = defined(_EVALUATORS.get(type(node), refuse)(tracer, node))
+    tracer.line = outer
+    return result
+
+
+def condition(tracer: Tracer, node: ast.expr) -> Value | bool:
+    """Only its truth is wanted, so the operands of `and` and `or` need not have a type in common."""
+    if isinstance(node, ast.BoolOp):
+        result: Value | bool = _short_circuit(tracer, node, condition)
+        return result
+    return truth(tracer, evaluate(tracer, node))
+
+
+def refuse(tracer: Tracer, node: ast.AST) -> NoReturn:
+    keyword = ast.unparse(node).lstrip("(").split()[0].rstrip(":)")
+    raise misuse(f"a kernel cannot use `{keyword}`", "write it with `if`, `for`, `while` and functions")
+
+
+def apply(tracer: Tracer, op: ast.AST, *operands: Any) -> Any:
+    return tracer.run(operate, getattr(operator, f"__{OPERATORS[type(op)]}__"), *operands)
+
+
+def checked_key(container: Any, key: Any) -> Any:
+    if isinstance(key, Value) and not isinstance(container, Buffer):
+        kind = type(container).__name__
+        if isinstance(container, Sequence | dict) or hasattr(container, "__array_interface__"):
+            fix = "index it with a constant, as in `for j in vy.unroll(range(4))`, or use a buffer"
+            raise misuse(f"the index of this {kind} is unknown until the kernel runs", fix)
+    return key
+
+
+def item(tracer: Tracer, container: Any, key: Any) -> Any:
+    if isinstance(method := getattr(type(container), "__getitem__", None), FunctionType):
+        return calls.call(tracer, tracer.reads.adopt(method), container, key)
+    return defined(tracer.run(operator.getitem, container, checked_key(container, key)))
+
+
+def attribute(tracer: Tracer, thing: Any, name: str) -> Any:
+    if isinstance(member := getattr(tracer.reads.adopt(type(thing)), name, None), property) and member.fget:
+        return calls.call(tracer, member.fget, thing)
+    found = (
+        tracer.reads.attribute(thing, name) if tracer.reads.owns(thing) else tracer.run(getattr, thing, name, MISSING)
+    )
+    if found is MISSING:
+        public = [each for each in dir(thing) if not each.startswith("_")]
+        owner = getattr(thing, "__name__", f"this {type(thing).__name__}")
+        raise misuse(f"{owner} has no attribute `{name}`", suggest(name, public) if public else "check its spelling")
+    return defined(found)
+
+
+def _name(tracer: Tracer, node: ast.Name) -> Any:
+    if home := tracer.frame.home_of(node.id):
+        if node.id not in home.variables:
+            raise misuse(f"`{node.id}` is read before it is assigned", "give it a value first")
+        return home.variables[node.id]
+    if (found := tracer.reads.name(tracer.frame.function, node.id)) is MISSING:
+        raise misuse(f"`{node.id}` is not defined", "define it before the kernel is compiled, or check its spelling")
+    return found
+
+
+def _unary(tracer: Tracer, node: ast.UnaryOp) -> Any:
+    if isinstance(node.op, ast.Not):
+        return negation(condition(tracer, node.operand))
+    return apply(tracer, node.op, evaluate(tracer, node.operand))
+
+
+def _short_circuit(tracer: Tracer, node: ast.BoolOp, read: Callable[[Tracer, ast.expr], Any], start: int = 0) -> Any:
+    first = read(tracer, node.values[start])
+    if start + 1 == len(node.values):
+        return first
+    is_true, is_and = truth(tracer, first), isinstance(node.op, ast.And)
+    settled = not is_and if is_true is first else first
+    arms = (lambda: _short_circuit(tracer, node, read, start + 1)), lambda: settled
+    return either(tracer, is_true, *(arms if is_and else arms[::-1]))
+
+
+def _compare(tracer: Tracer, node: ast.Compare) -> Any:
+    def chain(left: Any, at: int) -> Any:
+        right = evaluate(tracer, node.comparators[at])
+        result = COMPARISONS[type(node.ops[at])](tracer, left, right)
+        if at + 1 == len(node.ops):
+            return result
+        return either(tracer, truth(tracer, result), lambda: chain(right, at + 1), lambda: False)
+
+    return chain(evaluate(tracer, node.left), 0)
+
+
+def _conditional(tracer: Tracer, node: ast.IfExp) -> Any:
+    test = condition(tracer, node.test)
+    return either(tracer, test, lambda: evaluate(tracer, node.body), lambda: evaluate(tracer, node.orelse))
+
+
+def _named(tracer: Tracer, node: ast.NamedExpr) -> Any:
+    statements.assign(tracer, node.target, value := evaluate(tracer, node.value))
+    return value
+
+
+def _spread(tracer: Tracer, nodes: Sequence[ast.expr]) -> list[Any]:
+    items: list[Any] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += tracer.iterate(evaluate(tracer, node.value))
+        else:
+            items.append(evaluate(tracer, node))
+    return items
+
+
+def _dict(tracer: Tracer, node: ast.Dict) -> dict[Any, Any]:
+    result: dict[Any, Any] = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        tracer.run(
+            result.update, [(evaluate(tracer, key), evaluate(tracer, value))] if key else evaluate(tracer, value)
+        )
+    return result
+
+
+def _call(tracer: Tracer, node: ast.Call) -> Any:
+    function, arguments, keywords = evaluate(tracer, node.func), _spread(tracer, node.args), dict[str, Any]()
+    for keyword in node.keywords:
+        value = evaluate(tracer, keyword.value)
+        more = {keyword.arg: value} if keyword.arg else tracer.run(dict, value)
+        for name in more.keys() & keywords:
+            raise misuse(f"the argument `{name}` is given twice", "remove one")
+        keywords |= more
+    return calls.call(tracer, function, *arguments, **keywords)
+
+
+def _slice(tracer: Tracer, node: ast.Slice) -> slice:
+    return slice(*(part and evaluate(tracer, part) for part in (node.lower, node.upper, node.step)))
+
+
+def _formatted(tracer: Tracer, node: ast.FormattedValue) -> Any:
+    value, spec = evaluate(tracer, node.value), evaluate(tracer, node.format_spec) if node.format_spec else ""
+    return tracer.run(formatted, value, {-1: None, 115: str, 114: repr, 97: ascii}[node.conversion], spec)
+
+
+def _generate(tracer: Tracer, node: _Comprehension) -> Iterator[Any]:
+    """As in Python, the first iterable is evaluated now, and the rest only when items are asked for."""
+    targets = (each for clause in node.generators for each in (clause.target, *own_nodes(clause.target)))
+    frame = Frame(tracer.frame.function, {each.id for each in targets if isinstance(each, ast.Name)}, tracer.frame)
+
+    def inside(read: Callable[..., Any], *arguments: Any) -> Any:
+        outer, tracer.frame = tracer.frame, frame
+        result = read(tracer, *arguments)
+        tracer.frame = outer
+        return result
+
+    def passes(test: ast.expr) -> bool:
+        if isinstance(is_kept := inside(condition, test), Value):
+            problem = "which items this comprehension keeps is unknown until the kernel runs"
+            raise misuse(problem, "keep them all, as in `x if test else 0`, or use a `for` statement")
+        return bool(is_kept)
+
+    def results(items: Any, clause: ast.comprehension, *later: ast.comprehension) -> Iterator[Any]:
+        for each in tracer.iterate(items):
+            inside(statements.assign, clause.target, each)
+            if not all(map(passes, clause.ifs)):
+                continue
+            if later:
+                yield from results(inside(evaluate, later[0].iter), *later)
+            elif isinstance(node, ast.DictComp):
+                yield inside(evaluate, node.key), inside(evaluate, node.value)
+            else:
+                yield inside(evaluate, node.elt)
+
+    return results(evaluate(tracer, node.generators[0].iter), *node.generators)
+
+
+_EVALUATORS: dict[type[ast.AST], Callable[[Tracer, Any], Any]] = {
+    ast.Constant: lambda tracer, node: node.value,
+    ast.Name: _name,
+    ast.Attribute: lambda tracer, node: attribute(tracer, evaluate(tracer, node.value), node.attr),
+    ast.Subscript: lambda tracer, node: item(tracer, evaluate(tracer, node.value), evaluate(tracer, node.slice)),
+    ast.Slice: _slice,
+    ast.UnaryOp: _unary,
+    ast.BinOp: lambda tracer, node: apply(tracer, node.op, evaluate(tracer, node.left), evaluate(tracer, node.right)),
+    ast.BoolOp: lambda tracer, node: _short_circuit(tracer, node, evaluate),
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.NamedExpr: _named,
+    ast.Call: _call,
+    ast.Lambda: lambda tracer, node: functions.closure(tracer, node),
+    ast.Tuple: lambda tracer, node: tuple(_spread(tracer, node.elts)),
+    ast.List: lambda tracer, node: _spread(tracer, node.elts),
+    ast.Set: lambda tracer, node: tracer.run(set, _spread(tracer, node.elts)),
+    ast.Dict: _dict,
+    ast.GeneratorExp: _generate,
+    ast.ListComp: lambda tracer, node: list(_generate(tracer, node)),
+    ast.SetComp: lambda tracer, node: tracer.run(set, _generate(tracer, node)),
+    ast.DictComp: lambda tracer, node: tracer.run(dict, _generate(tracer, node)),
+    ast.JoinedStr: lambda tracer, node: joined(_spread(tracer, node.values)),
+    ast.FormattedValue: _formatted,
+}

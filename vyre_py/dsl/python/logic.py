@@ -1,0 +1,116 @@
+"""Truth, choices and comparisons, whose answers are Python's booleans where they are known and values where not."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..dtypes import boolean
+from ..lines import misuse
+from ..values import Value
+from .ranges import Range
+from .state import defined
+from .tape import Retry
+from .tracer import Tracer
+from .untyped import is_number, operate
+
+
+class NeverReturns(Retry):
+    """No path comes back from a call, so the rest of its expression is not read."""
+
+
+def truth(tracer: Tracer, thing: Any) -> Value | bool:
+    result: Value | bool
+    if isinstance(thing, Value):
+        result = thing if thing.type is boolean else thing != 0
+    else:
+        result = tracer.run(bool, defined(thing))
+    return result
+
+
+def negation(is_true: Value | bool) -> Value | bool:
+    return ~is_true if isinstance(is_true, Value) else not is_true
+
+
+def either(tracer: Tracer, test: Value | bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """The value of one of two expressions, of which only that one is evaluated."""
+    if not isinstance(test, Value):
+        return then() if test else otherwise()
+
+    def arm(read: Callable[[], Any]) -> Any:
+        place = tracer.frame, tracer.line
+        try:
+            return read()
+        except NeverReturns:
+            tracer.frame, tracer.line = place
+            return None
+
+    result = tracer.flow.branch(test, lambda: arm(then), lambda: arm(otherwise))
+    if not tracer.flow.is_live:
+        raise NeverReturns
+    return defined(result)
+
+
+def any_of(tracer: Tracer, truths: Iterable[Value | bool]) -> Value | bool:
+    """For truths that cost nothing to find, so that there is no need to stop at the first."""
+    unknown = []
+    for each in truths:
+        if each is True:
+            return True
+        if isinstance(each, Value):
+            unknown.append(each)
+    return functools.reduce(operator.or_, unknown) if unknown else False
+
+
+def _comparing(function: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any, Any], Any]:
+    return lambda tracer, left, right: tracer.run(operate, function, left, right)
+
+
+def _equals(tracer: Tracer, left: Any, right: Any) -> Any:
+    if isinstance(left, tuple | list) and type(left) is type(right) and len(left) == len(right):
+        pairs = zip(left, right, strict=True)
+        return negation(any_of(tracer, (negation(truth(tracer, _equals(tracer, *pair))) for pair in pairs)))
+    if (isinstance(left, Value) or isinstance(right, Value)) and (left is None or right is None):
+        return False
+    return tracer.run(operate, operator.eq, left, right)
+
+
+def _differs(tracer: Tracer, left: Any, right: Any) -> Any:
+    if isinstance(left, tuple | list) or left is None or right is None:
+        return negation(truth(tracer, _equals(tracer, left, right)))
+    return tracer.run(operate, operator.ne, left, right)
+
+
+def _is(tracer: Tracer, left: Any, right: Any) -> bool:
+    if (isinstance(left, Value) or isinstance(right, Value)) and is_number(left) and is_number(right):
+        raise misuse("`is` cannot compare numbers that are unknown until the kernel runs", "use `==`")
+    if any(other is right for other in tracer.aliases.of(left)):
+        raise misuse("whether these are one object depends on the path taken", "keep that fact in a variable")
+    return left is right
+
+
+def _is_in(tracer: Tracer, needle: Any, items: Any) -> Value | bool:
+    is_span = isinstance(items, range | Range) and isinstance(items.step, int) and items.step == 1
+    if is_span and isinstance(needle, Value) and needle.type.is_integer:
+        outside = operate(operator.lt, needle, items.start), operate(operator.ge, needle, items.stop)
+        return negation(any_of(tracer, outside))
+    if isinstance(items, tuple | list) or isinstance(needle, Value):
+        return any_of(tracer, (truth(tracer, _equals(tracer, needle, each)) for each in tracer.iterate(items)))
+    return bool(tracer.run(operator.contains, items, needle))
+
+
+COMPARISONS: dict[type[ast.AST], Callable[[Tracer, Any, Any], Any]] = {
+    ast.Lt: _comparing(operator.lt),
+    ast.LtE: _comparing(operator.le),
+    ast.Gt: _comparing(operator.gt),
+    ast.GtE: _comparing(operator.ge),
+    ast.Eq: _equals,
+    ast.NotEq: _differs,
+    ast.Is: _is,
+    ast.IsNot: lambda tracer, left, right: not _is(tracer, left, right),
+    ast.In: _is_in,
+    ast.NotIn: lambda tracer, left, right: negation(_is_in(tracer, left, right)),
+}

@@ -1,0 +1,99 @@
+"""Reads a kernel's function into a descriptor."""
+
+from __future__ import annotations
+
+import ast
+import contextvars
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+from ...descriptor import BindingSlot, BindingVisibility, FastMath, KernelDescriptor
+from ...descriptor.divergence import divergent_barriers
+from ...errors import BuildError
+from ..buffers import BufferType
+from ..builder import KernelBuilder
+from ..dtypes import DType
+from ..lines import line_being_read, misuse
+from . import statements
+from .parameters import Parameter, place_of
+from .reads import Reads
+from .source import definition_of, local_names
+from .state import Frame
+from .tape import Tape
+from .tracer import Tracer, current
+from .untyped import NeedsWidth
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """All that `@kernel` was given."""
+
+    function: FunctionType
+    parameters: tuple[Parameter, ...]
+    #: A descriptor with no bindings and no body.
+    header: KernelDescriptor
+    flags: tuple[FastMath, ...]
+
+
+def text_of(function: FunctionType) -> ast.FunctionDef:
+    if not isinstance(node := definition_of(function), ast.FunctionDef):
+        problem = f"the text of `{function.__name__}` cannot be found, or has changed since Python loaded it"
+        fix = "write it with `def` in a file or a notebook, or generate the kernel with `vy.KernelBuilder`"
+        raise BuildError(problem, where=place_of(function), fix=fix)
+    return node
+
+
+def read(program: Program, constants: Mapping[str, Any]) -> tuple[KernelDescriptor, Reads]:
+    """Also gives what it read of the program around it."""
+    has_wide_integers = has_wide_floats = False
+    while True:
+        tape, reads = Tape(program.header.profile, program.header.subgroup_size), Reads()
+        tape.has_wide_integers, tape.has_wide_floats = has_wide_integers, has_wide_floats
+        try:
+            descriptor = contextvars.copy_context().run(_read_once, program, constants, tape, reads)
+        except NeedsWidth as need:
+            has_wide_integers |= not need.of_floats
+            has_wide_floats |= need.of_floats
+            continue
+        for barrier in divergent_barriers(descriptor):
+            problem = "some invocations of a workgroup may skip this barrier, or reach it more often than others"
+            fix = "move it out of every branch and loop whose condition depends on an invocation's own id or data"
+            raise BuildError(problem, where=str(barrier.source), fix=fix)
+        return descriptor, reads
+
+
+def _read_once(program: Program, constants: Mapping[str, Any], tape: Tape, reads: Reads) -> KernelDescriptor:
+    node, header = text_of(reads.adopt(program.function)), program.header
+    size, frame = header.dispatch.workgroup_size, Frame(program.function, local_names(node))
+    builder = KernelBuilder(header.id, block=size, profile=header.profile, subgroup_size=header.subgroup_size)
+    builder._recorder = tape
+    tracer = Tracer(builder, tape, reads, frame)
+    current.set(tracer)
+    line_being_read.set(tracer.place)
+    lines = {each.arg: each.lineno for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+    for name, kind, _ in program.parameters:
+        tracer.line = lines[name]
+        if isinstance(kind, BufferType):
+            frame.variables[name] = builder.buffer(name, kind.type, kind.length, **kind.promises)
+        else:
+            frame.variables[name] = (
+                builder.scalar(name, kind) if isinstance(kind, DType) else reads.adopt(constants[name])
+            )
+    try:
+        with tape.flagged(program.flags):
+            statements.execute(tracer, node.body)
+    except RecursionError:
+        raise misuse("calls are nested too deeply", "let only constants decide when a recursion ends") from None
+    tape.move_to(tape.start)
+    tape.bindings = {slot: _as_used(tracer, binding) for slot, binding in tape.bindings.items()}
+    return builder.descriptor()
+
+
+def _as_used(tracer: Tracer, binding: BindingSlot) -> BindingSlot:
+    """A buffer that is never written takes read-only arrays, and is not copied back."""
+    if binding.is_shared:
+        return replace(binding, name=tracer.buffer_names.get(binding.slot, binding.name))
+    is_written = binding.slot in tracer.tape.written_slots
+    return binding if is_written else replace(binding, visibility=BindingVisibility.ReadOnly)

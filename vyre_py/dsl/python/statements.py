@@ -1,0 +1,248 @@
+"""Executes statements."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from ...descriptor import KernelOpKind
+from ..buffers import Buffer
+from ..dtypes import DType
+from ..lines import misuse, user_line
+from ..operators import Number
+from ..recorder import Block
+from ..values import Value, as_value
+from . import calls, expressions, functions
+from .logic import NeverReturns, negation
+from .loops import Loop, for_loop, while_loop
+from .source import own_nodes
+from .state import Frame, defined
+from .text import Text, shown
+from .tracer import Tracer
+from .untyped import is_number
+
+
+def execute(tracer: Tracer, nodes: Sequence[ast.stmt]) -> None:
+    frame, line = tracer.frame, tracer.line
+    for node in nodes:
+        tracer.line = node.lineno
+        try:
+            _EXECUTORS.get(type(node), expressions.refuse)(tracer, node)
+        except NeverReturns:
+            tracer.frame = frame
+        if not tracer.flow.is_live:
+            break
+    tracer.line = line
+
+
+def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Tuple | ast.List):
+        for each, part in zip(target.elts, _unpacked(tracer, target.elts, value), strict=True):
+            assign(tracer, each.value if isinstance(each, ast.Starred) else each, part)
+    else:
+        _slot(tracer, target)[1](value)
+
+
+def _unpacked(tracer: Tracer, targets: Sequence[ast.expr], value: Any) -> list[Any]:
+    star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+    wanted = len(targets) - (star is not None)
+    items = list(itertools.islice(tracer.iterate(value), wanted + 1 if star is None else None))
+    if len(items) < wanted or (len(items) > wanted and star is None):
+        count = "more" if len(items) > wanted else len(items)
+        raise misuse(f"{wanted} values are unpacked, and there are {count}", "give as many names as values")
+    if star is not None:
+        items[star : star + len(items) - wanted] = [items[star : star + len(items) - wanted]]
+    return items
+
+
+def _slot(tracer: Tracer, target: ast.expr) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """How to read it and how to write it, with its parts evaluated once."""
+    if isinstance(target, ast.Name):
+        return lambda: expressions.evaluate(tracer, target), lambda value: _bind(tracer, target.id, value)
+    assert isinstance(target, ast.Attribute | ast.Subscript)
+    owner = expressions.evaluate(tracer, target.value)
+    key = target.attr if isinstance(target, ast.Attribute) else expressions.evaluate(tracer, target.slice)
+    get, put = (
+        (expressions.attribute, setattr) if isinstance(target, ast.Attribute) else (expressions.item, operator.setitem)
+    )
+
+    def write(value: Any) -> None:
+        if put is not setattr and isinstance(method := getattr(type(owner), "__setitem__", None), FunctionType):
+            calls.call(tracer, tracer.reads.adopt(method), owner, key, value)
+            return
+        if isinstance(owner, Number):
+            raise misuse("a number has no parts to assign", "assign the variable itself")
+        tracer.will_change(owner)
+        tracer.run(put, owner, expressions.checked_key(owner, key), value)
+
+    return lambda: get(tracer, owner, key), write
+
+
+def _home(tracer: Tracer, name: str) -> Frame:
+    if (home := tracer.frame.home_of(name)) is None:
+        raise misuse(f"a kernel cannot assign `{name}`, which was made outside it", "return it, or write to a buffer")
+    return home
+
+
+def _bind(tracer: Tracer, name: str, value: Any) -> None:
+    _home(tracer, name).variables[name] = value
+    if isinstance(value, Buffer):
+        tracer.buffer_names.setdefault(value._binding.slot, name)
+
+
+def _assign(tracer: Tracer, node: ast.Assign) -> None:
+    value = expressions.evaluate(tracer, node.value)
+    for target in node.targets:
+        assign(tracer, target, value)
+
+
+def _annotated(tracer: Tracer, node: ast.AnnAssign) -> None:
+    """`total: vy.f32 = 0` gives a Python number that type."""
+    if node.value is None:
+        return
+    value = expressions.evaluate(tracer, node.value)
+    if is_number(value) and isinstance(dtype := expressions.evaluate(tracer, node.annotation), DType):
+        value = as_value(tracer.tape, value, dtype) if isinstance(value, Number) else dtype(value)
+    assign(tracer, node.target, value)
+
+
+def _augmented(tracer: Tracer, node: ast.AugAssign) -> None:
+    read, write = _slot(tracer, node.target)
+    left, right = read(), expressions.evaluate(tracer, node.value)
+    if hasattr(type(left), in_place := f"__i{expressions.OPERATORS[type(node.op)]}__"):
+        tracer.will_change(left)
+        write(tracer.run(getattr(operator, in_place), left, right))
+    else:
+        write(expressions.apply(tracer, node.op, left, right))
+
+
+def _delete(tracer: Tracer, node: ast.Delete) -> None:
+    for target in node.targets:
+        if not isinstance(target, ast.Name):
+            raise misuse("a kernel can delete only variables", "use a method such as `pop`")
+        tracer.run(_home(tracer, target.id).variables.pop, target.id)
+
+
+def _when(tracer: Tracer, test: Value | bool, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    if isinstance(test, Value):
+        tracer.flow.branch(test, then, otherwise)
+    else:
+        (then if test else otherwise)()
+
+
+def _if(tracer: Tracer, node: ast.If) -> None:
+    test = expressions.condition(tracer, node.test)
+    _when(tracer, test, lambda: execute(tracer, node.body), lambda: execute(tracer, node.orelse))
+
+
+def _loop(tracer: Tracer, node: ast.For | ast.While) -> Loop:
+    may_jump = any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in own_nodes(node))
+    orelse = (lambda: execute(tracer, node.orelse)) if node.orelse else None
+    return Loop(tracer, lambda: execute(tracer, node.body), orelse, may_jump)
+
+
+def _for(tracer: Tracer, node: ast.For) -> None:
+    items = expressions.evaluate(tracer, node.iter)
+    for_loop(_loop(tracer, node), items, lambda item: assign(tracer, node.target, defined(item)))
+
+
+def _while(tracer: Tracer, node: ast.While) -> None:
+    def test() -> Value | bool:
+        frame = tracer.frame
+        try:
+            return expressions.condition(tracer, node.test)
+        except NeverReturns:
+            tracer.frame = frame
+            return True
+
+    while_loop(_loop(tracer, node), test)
+
+
+def _jump(tracer: Tracer, node: ast.Break | ast.Continue) -> None:
+    assert tracer.loop
+    tracer.flow.jump(tracer.loop[isinstance(node, ast.Continue)])
+
+
+def _return(tracer: Tracer, node: ast.Return) -> None:
+    value = expressions.evaluate(tracer, node.value) if node.value else None
+    if tracer.returns:
+        tracer.flow.jump(tracer.returns, value)
+    elif value is not None:
+        raise misuse("a kernel returns nothing", "write the result to a buffer")
+    else:
+        tracer.tape.end(tracer.tape.place, KernelOpKind.Return)
+        tracer.end_path()
+
+
+def _fail(tracer: Tracer, problem: str) -> None:
+    """What every invocation is sure to meet is an error now. Anything else traps."""
+    if tracer.tape.place is tracer.tape.start and not tracer.may_have_ended:
+        raise misuse(problem, "change the constants that it depends on")
+    tracer.builder.trap(f"{user_line()}: {problem}")
+    tracer.end_path()
+
+
+def _assert(tracer: Tracer, node: ast.Assert) -> None:
+    def fail() -> None:
+        message = shown(expressions.evaluate(tracer, node.msg)) if node.msg else ast.unparse(node.test)
+        if isinstance(message, Text):
+            tracer.builder.print(*message.parts)
+            message = ast.unparse(node.test)
+        _fail(tracer, f"assertion failed: {message}")
+
+    if __debug__:
+        _when(tracer, negation(expressions.condition(tracer, node.test)), fail, lambda: None)
+
+
+def _raise(tracer: Tracer, node: ast.Raise) -> None:
+    error = expressions.evaluate(tracer, node.exc) if node.exc else RuntimeError
+    _fail(tracer, error.__name__ if isinstance(error, type) else f"{type(error).__name__}: {tracer.run(str, error)}")
+
+
+def _with(tracer: Tracer, node: ast.With, start: int = 0) -> None:
+    if start == len(node.items):
+        return execute(tracer, node.body)
+    scope = expressions.evaluate(tracer, node.items[start].context_expr)
+    if not isinstance(scope, Block) or node.items[start].optional_vars:
+        raise misuse("a kernel's `with` takes only `vy.fastmath(...)`, and no `as`", "remove it")
+    with scope:
+        return _with(tracer, node, start + 1)
+
+
+def _define(tracer: Tracer, node: ast.FunctionDef) -> None:
+    decorators = [expressions.evaluate(tracer, each) for each in node.decorator_list]
+    function = functions.closure(tracer, node)
+    for decorator in reversed(decorators):
+        function = calls.call(tracer, decorator, function)
+    _bind(tracer, node.name, function)
+
+
+_EXECUTORS: dict[type[ast.AST], Callable[[Tracer, Any], Any]] = {
+    ast.Expr: lambda tracer, node: expressions.evaluate(tracer, node.value),
+    ast.Pass: lambda tracer, node: None,
+    ast.Nonlocal: lambda tracer, node: None,
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Delete: _delete,
+    ast.If: _if,
+    ast.For: _for,
+    ast.While: _while,
+    ast.Break: _jump,
+    ast.Continue: _jump,
+    ast.Return: _return,
+    ast.Assert: _assert,
+    ast.Raise: _raise,
+    ast.With: _with,
+    ast.FunctionDef: _define,
+}
+
+
+def can_execute(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id != "super"  # it needs a real frame
+    return type(node) in _EXECUTORS if isinstance(node, ast.stmt) else not isinstance(node, ast.Yield | ast.YieldFrom)

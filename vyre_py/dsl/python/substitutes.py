@@ -1,0 +1,179 @@
+"""Forms of Python's own functions, and of ours, that take values and Python numbers that vary."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import math as kernel_math
+from ..buffers import Buffer
+from ..dtypes import f32, f64, integer_range, u64
+from ..lines import misuse
+from ..operators import Number
+from ..values import Value
+from . import calls
+from .joins import joint_type, joint_value
+from .logic import any_of, either, negation, truth
+from .ranges import Range, TypedRange, make_range
+from .state import MISSING
+from .text import Text, joined, shown
+from .tracer import Tracer
+from .untyped import Untyped, bounds_of, holding_type, hull, is_float, is_number, is_typed, operate
+
+_Substitute = Callable[..., Any]
+
+
+def find(function: Any) -> _Substitute | None:
+    """It takes the tracer, and then the function's own arguments."""
+    return _BY_IDENTITY.get(id(function))
+
+
+def _on_numbers(original: Callable[..., Any], ours: Callable[..., Any]) -> _Substitute:
+    def substitute(tracer: Tracer, /, *operands: Any, **options: Any) -> Any:
+        return operate(ours if any(isinstance(x, Number) for x in operands) else original, *operands, **options)
+
+    return substitute
+
+
+def _where(tracer: Tracer, condition: Any, if_true: Any, if_false: Any, /) -> Any:
+    arms = if_true, if_false
+    if (
+        not isinstance(test := truth(tracer, condition), Value)
+        or all(map(is_typed, arms))
+        or not all(map(is_number, arms))
+    ):
+        return kernel_math.where(test, *arms)
+    dtype, is_untyped = joint_type(tracer, arms)
+    chosen = kernel_math.where(test, *(joint_value(tracer, each, dtype, is_untyped) for each in arms))
+    return Untyped(chosen, hull(map(bounds_of, arms))) if is_untyped else chosen
+
+
+def _extreme(
+    original: Callable[..., Any], of_two: Callable[..., Any], prefers: Callable[[Any, Any], Any]
+) -> _Substitute:
+    def substitute(tracer: Tracer, /, *given: Any, key: Any = None, **options: Any) -> Any:
+        items = list(tracer.iterate(given[0]) if len(given) == 1 else given)
+        keys = [calls.call(tracer, key, each) for each in items] if key else items
+        if not items:
+            return original(items, **options)
+        if not key and all(map(is_number, items)):
+            return functools.reduce(functools.partial(operate, of_two), items)
+
+        def better(best: Any, next_one: Any) -> Any:
+            return either(tracer, truth(tracer, operate(prefers, next_one[0], best[0])), lambda: next_one, lambda: best)
+
+        return functools.reduce(better, zip(keys, items, strict=True))[1]
+
+    return substitute
+
+
+def _any(tracer: Tracer, items: Any, /, *, looks_for: bool = True) -> Any:
+    """A generator is read only as far as Python would read it, for its later items may load or store."""
+    truths = (truth(tracer, each) for each in tracer.iterate(items))
+    matches = truths if looks_for else map(negation, truths)
+    if not isinstance(items, Iterator):
+        return any_of(tracer, matches)
+    flow, end = tracer.flow, tracer.flow.target()
+    for match in matches:
+        if match is True:
+            return flow.arrive(end, True)
+        if isinstance(match, Value):
+            flow.branch(match, lambda: flow.jump(end, True), lambda: None)
+    return flow.arrive(end, False)
+
+
+def _fold(tracer: Tracer, function: Any, items: Any, start: Any = MISSING, /) -> Any:
+    combine, each = functools.partial(calls.call, tracer, function), tracer.iterate(items)
+    return functools.reduce(combine, each) if start is MISSING else functools.reduce(combine, each, start)
+
+
+def _total(original: Callable[..., Any], function: Callable[[Any, Any], Any], neutral: int) -> _Substitute:
+    def substitute(tracer: Tracer, items: Any, /, start: Any = neutral) -> Any:
+        items = list(tracer.iterate(items))
+        if all(isinstance(each, int | float) for each in (start, *items)):
+            return original(items, start=start)
+        return functools.reduce(functools.partial(operate, function), items, start)
+
+    return substitute
+
+
+def _int(tracer: Tracer, x: Any = 0, /, *base: Any) -> Any:
+    if not isinstance(x, Value) or base:
+        return int(x, *base)
+    if (isinstance(x, Untyped) and not is_float(x)) or x.type is u64:
+        return x
+    bounds = None if is_float(x) else bounds_of(x) or integer_range(x.type)
+    return Untyped(holding_type(tracer.tape, (), bounds)(x), bounds)
+
+
+def _float(tracer: Tracer, x: Any = 0.0, /) -> Any:
+    if not isinstance(x, Value):
+        return float(x)
+    return x if x.type is f64 else Untyped((f64 if tracer.tape.has_wide_floats else f32)(x), None)
+
+
+def _isinstance(tracer: Tracer, thing: Any, classes: Any, /) -> bool:
+    return isinstance((0.0 if is_float(thing) else 0) if isinstance(thing, Untyped) else thing, classes)
+
+
+def _reversed(tracer: Tracer, items: Any, /) -> Any:
+    if isinstance(items, Range) and not isinstance(items, TypedRange):
+        return Range(items.start, items.stop, items.step, not items.is_reversed)
+    return items[::-1] if isinstance(items, range) else reversed(items)
+
+
+def _print(tracer: Tracer, *things: Any, sep: str | None = None, end: str | None = None, flush: bool = False) -> None:
+    if end not in (None, "\n"):
+        raise misuse("a kernel prints whole lines", "remove `end`, and print the line in one call")
+    line = joined(map(shown, things), " " if sep is None else sep)
+    tracer.builder.print(*(line.parts if isinstance(line, Text) else [line]))
+
+
+def _logarithm(x: Any, base: Any = None) -> Any:
+    return kernel_math.log(x) if base is None else kernel_math.log(x) / kernel_math.log(base)
+
+
+def _refused(name: str) -> _Substitute:
+    def substitute(*arguments: Any, **keywords: Any) -> None:
+        raise misuse(f"a kernel cannot use `{name}`", "name each variable directly")
+
+    return substitute
+
+
+_OURS = {name: getattr(kernel_math, name) for name in kernel_math.__all__}
+_FOR_NUMBERS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{function: function for function in (*_OURS.values(), abs, round)},
+    **{getattr(math, name): function for name, function in _OURS.items() if hasattr(math, name)},
+    math.log: _logarithm,
+    math.pow: lambda x, y: kernel_math.pow(*(each if is_float(each) else f32(each) for each in (x, y))),
+    math.fabs: abs,
+    math.fmod: kernel_math.truncmod,
+}
+_SUBSTITUTES: dict[Any, _Substitute] = {
+    **{original: _on_numbers(original, ours) for original, ours in _FOR_NUMBERS.items()},
+    **{function: _refused(function.__name__) for function in (locals, globals, eval, exec)},
+    kernel_math.where: _where,
+    pow: lambda tracer, x, y, *modulus: pow(x, y, *modulus) if modulus else operate(operator.pow, x, y),
+    divmod: lambda tracer, x, y: (operate(operator.floordiv, x, y), operate(operator.mod, x, y)),
+    min: _extreme(min, kernel_math.python_min, operator.lt),
+    max: _extreme(max, kernel_math.python_max, operator.gt),
+    sum: _total(sum, operator.add, 0),
+    math.prod: _total(math.prod, operator.mul, 1),
+    any: _any,
+    all: lambda tracer, items, /: negation(_any(tracer, items, looks_for=False)),
+    map: lambda tracer, function, *columns: map(functools.partial(calls.call, tracer, function), *columns),
+    functools.reduce: _fold,
+    range: lambda tracer, *bounds: make_range(*bounds),
+    reversed: _reversed,
+    len: lambda tracer, items, /: items.length if isinstance(items, Buffer) else len(items),
+    int: _int,
+    float: _float,
+    bool: lambda tracer, x=False, /: truth(tracer, x),
+    str: lambda tracer, thing="", /: shown(thing),
+    isinstance: _isinstance,
+    print: _print,
+}
+_BY_IDENTITY = {id(function): substitute for function, substitute in _SUBSTITUTES.items()}

@@ -1,0 +1,107 @@
+"""A recorder that can go back to any body. What a path must hand to a join is known only when all have arrived."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...descriptor import KernelBody, KernelOp, KernelOpKind, Profile, SourceLine
+from ...descriptor.kernel import MAX_BODY_DEPTH
+from ...descriptor.value_types import promoted
+from ..dtypes import VALUE_TYPES, DType
+from ..lines import misuse, user_line, user_place
+from ..recorder import Body, Recorder, Scope
+from ..values import Value, id_in, wrap
+
+_source_line = functools.lru_cache(maxsize=4096)(SourceLine)
+
+
+class Retry(BaseException):
+    """Abandons one way of reading some code. It is no `Exception`, so that the user's own handlers let it pass."""
+
+
+class NeedsOps(Retry):
+    """The code that was being computed in Python has to record something."""
+
+
+class Place(Body):
+    """A body that stays open to more ops."""
+
+    def __init__(self, parent: Place | None) -> None:
+        super().__init__(Scope(user_line()))
+        self.path: list[Place] = [*parent.path, self] if parent else [self]
+        #: The bodies that each op enters, by its position.
+        self.entered: dict[int, list[Place]] = {}
+        #: Stays last, whatever is added later.
+        self.jump: KernelOp | None = None
+
+    def sees(self, value: Value) -> bool:
+        return any(place.scope is value._scope for place in self.path)
+
+    def finished(self) -> KernelBody:
+        ops, children = [*self.ops, *([self.jump] if self.jump else [])], list[KernelBody]()
+        for position, places in self.entered.items():
+            op, bodies = ops[position], [place.finished() for place in places]
+            if len(bodies) == 2 and not bodies[1].ops:
+                op, bodies = replace(op, kind=KernelOpKind.StructuredIfThen), bodies[:1]
+            ops[position] = replace(op, operands=(*op.operands, *range(len(children), len(children) + len(bodies))))
+            children += bodies
+        return KernelBody(tuple(ops), tuple(children), tuple(self.literals))
+
+
+class Tape(Recorder):
+    def __init__(self, profile: Profile, subgroup_size: int) -> None:
+        super().__init__(profile, subgroup_size)
+        self.start = self.place = Place(None)
+        self._bodies = [self.place]
+        self.locate = self._line
+        #: Makes any op raise `NeedsOps`.
+        self.is_silent = False
+        #: The types that Python numbers are given when they become values, and nothing says more.
+        self.has_wide_integers = self.has_wide_floats = False
+
+    def _line(self) -> SourceLine:
+        if self.is_silent:
+            raise NeedsOps
+        return _source_line(*user_place())
+
+    def move_to(self, place: Place) -> None:
+        for body in self._bodies:
+            body.scope.is_open = False
+        self.place, self._bodies = place, list(place.path)
+        for body in self._bodies:
+            body.scope.is_open = True
+
+    def enter(self, kind: KernelOpKind, operands: Sequence[Value], bodies: int) -> list[Place]:
+        """Writes an op that has bodies, and gives them."""
+        if len(self.place.path) > MAX_BODY_DEPTH:
+            fix = "use a loop that runs in the kernel; each unrolled pass that may leave early adds a level"
+            raise misuse(f"run-time control flow is nested more than {MAX_BODY_DEPTH} deep", fix)
+        self.write(kind, [id_in(self, operand).number for operand in operands])
+        places = self.place.entered[len(self.ops) - 1] = [Place(self.place) for _ in range(bodies)]
+        return places
+
+    def end(self, place: Place, kind: KernelOpKind) -> None:
+        place.jump = KernelOp(kind, source=self.locate())
+
+    def send(self, carrier: str, value: Value) -> None:
+        self.write(KernelOpKind.LoopCarrierInit(carrier), [id_in(self, value).number])
+
+    def receive(self, carrier: str, dtype: DType) -> Value:
+        (id,) = self.write(KernelOpKind.LoopCarrier(carrier), [], [promoted(VALUE_TYPES[dtype])])
+        return wrap(self, id, dtype)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets whatever is recorded from now on."""
+        place, count, bindings, unentered = self.place, len(self.ops), dict(self.bindings), dict(self.unentered)
+
+        def rewind() -> None:
+            self.move_to(place)
+            del place.ops[count:]
+            place.entered = {position: each for position, each in place.entered.items() if position < count}
+            place.jump, self.bindings = None, dict(bindings)
+            for block in self.unentered.keys() - unentered:
+                del self.unentered[block]
+
+        return rewind

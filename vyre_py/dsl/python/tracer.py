@@ -1,0 +1,114 @@
+"""Everything that one reading of a kernel keeps track of."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from ...errors import BuildError, VyreError
+from ..builder import KernelBuilder
+from ..dtypes import DType
+from ..lines import misuse, user_line
+from .flow import Flow, Target
+from .joins import Path
+from .reads import Reads
+from .state import MISSING, Aliases, Frame, Snapshot, Spoilt, Undefined, fill, slots_of
+from .tape import Tape
+
+current: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+class Tracer:
+    def __init__(self, builder: KernelBuilder, tape: Tape, reads: Reads, frame: Frame) -> None:
+        self.builder, self.tape, self.reads, self.frame = builder, tape, reads, frame
+        self.flow, self.aliases = Flow(self), Aliases()
+        self.line = frame.function.__code__.co_firstlineno
+        #: Where `return` goes, or None in the kernel itself; and where `break` and `continue` go.
+        self.returns: Target | None = None
+        self.loop: tuple[Target, Target] | None = None
+        #: Whether some invocations may have ended before the code being read.
+        self.may_have_ended = False
+        #: By slot, the first variable that held each buffer. A shared one is named after it.
+        self.buffer_names: dict[int, str] = {}
+        self._carriers: dict[tuple[Path, DType], str] = {}
+
+    def place(self) -> tuple[str, int]:
+        return self.frame.function.__code__.co_filename, self.line
+
+    def snapshot(self, *roots: Any) -> Snapshot:
+        return Snapshot((self.frame, *roots), self.reads.owns)
+
+    def checkpoint(self, state: Snapshot) -> Callable[[], None]:
+        """A function that goes back to this moment, whose state is given."""
+        rewind_tape, waiting = self.tape.checkpoint(), list(self.flow.waiting)
+        now = self.frame, self.line, self.returns, self.loop, self.may_have_ended
+
+        def rewind() -> None:
+            rewind_tape()
+            state.restore()
+            self.flow.waiting[:], self.flow.is_live = waiting, True
+            self.frame, self.line, self.returns, self.loop, self.may_have_ended = now
+
+        return rewind
+
+    def end_path(self) -> None:
+        """The invocations that reach this place go no further."""
+        self.flow.is_live, self.may_have_ended = False, True
+
+    def carrier(self, path: Path, dtype: DType) -> str:
+        """A slot keeps one carrier through all joins, so that a loop does not carry it twice."""
+        if (path, dtype) not in self._carriers:
+            stem = next((key for key in path if isinstance(key, str) and re.fullmatch(r"\w+", key, re.ASCII)), "v")
+            self._carriers[path, dtype] = self.tape.fresh_name(f"{stem}_")
+        return self._carriers[path, dtype]
+
+    def will_change(self, container: Any) -> None:
+        kind, others = type(container).__name__, self.aliases.of(container)
+        if any(map(self.reads.owns, (container, *others))):
+            fix = "make a copy inside the kernel and change that, or write to a buffer"
+            raise misuse(f"a kernel cannot change a {kind} that was made outside it", fix)
+        for other in others:
+            problem = f"this {kind} is, on some paths only, the one that was changed at {user_line()}"
+            fix = "copy it, as in `a = list(b)`, where it is chosen"
+            if isinstance(other, list | dict | collections.deque):
+                fill(other, {0: Spoilt(problem, fix)})
+            else:
+                fill(other, dict.fromkeys(slots_of(other) or (), Undefined(problem, fix)))
+
+    def will_advance(self, iterator: object) -> None:
+        states = (*self.flow.saved, *(jump.edge.state for jump in self.flow.waiting))
+        if self.reads.owns(iterator) or any(each is iterator for state in states for each in state.iterators):
+            raise misuse("an iterator from outside a run-time branch or loop is advanced inside it", "use a list")
+
+    def iterate(self, items: Any) -> Iterator[Any]:
+        iterator = self.run(iter, items)
+        while (item := self.run(next, iterator, MISSING)) is not MISSING:
+            yield item
+
+    def run(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Lets Python itself make a call, and allows for what it may read and change."""
+        given = (function, *arguments, *keywords.values())
+        for each in given:
+            self.reads.expose(each)
+            if isinstance(each, Iterator):
+                self.will_advance(each)
+        before = Snapshot(given, self.reads.owns) if self.aliases else None
+        try:
+            result = function(*arguments, **keywords)
+        except BuildError as error:
+            if "is unknown until the kernel runs" not in error.problem or "builder." not in error.fix:
+                raise
+            fix = "use a constant (`vy.Const`, `vy.unroll`), a cast such as vy.f32(x), or a function such as vy.sqrt"
+            raise BuildError(error.problem, where=error.where, fix=fix) from None
+        except (VyreError, RecursionError):
+            raise
+        except Exception as error:
+            raise misuse(
+                f"{type(error).__name__}: {error}", "correct it; Python itself raised this while the kernel was read"
+            ) from error
+        for container in list(before.changed() if before else ()):
+            self.will_change(container)
+        return result

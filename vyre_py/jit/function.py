@@ -1,0 +1,172 @@
+"""The decorator, and what it makes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
+
+from ..descriptor import KernelDescriptor, Profile
+from ..dsl.builder import KernelBuilder
+from ..dsl.flags import Flags, named_flags
+from ..dsl.lines import misuse, user_line
+from ..dsl.python.parameters import Const, parameters_of, place_of
+from ..dsl.python.reader import Program
+from ..dsl.python.source import definition_of
+from ..errors import BuildError, EmitError, LaunchError, suggest
+from ..runtime import Kernel, compile
+from ..runtime.at_hand import target_at_hand
+from ..runtime.kernel import Approximations, Extent, LaunchResult
+from ..targets import TARGETS, ComputeCapability, find_target
+from .cache import Cache, Variant
+
+#: Where there is no GPU to choose a target, the first of these that can run the kernel is simulated.
+_SIMULATED = ("sm_80", "gfx942", "sm_90", "gfx950", "gfx1100", "gfx1201")
+
+
+def kernel(
+    function: None = None,
+    /,
+    *,
+    block: int | Sequence[int] | None = None,
+    fastmath: Flags = (),
+    subgroup_size: int = 32,
+    profile: Profile | str = Profile.Native,
+    name: str | None = None,
+) -> Callable[[Callable[..., None]], KernelFunction]:
+    """Makes a kernel of a function. `block` is the size of a workgroup, along one to three axes."""
+    if function is not None or block is None:
+        raise misuse("`vy.kernel` needs the size of a workgroup", "write @vy.kernel(block=256)")
+    flags = named_flags(fastmath)
+
+    def decorate(function: Callable[..., None]) -> KernelFunction:
+        if not isinstance(function, FunctionType):
+            raise misuse(f"`vy.kernel` takes a function, not a {type(function).__name__}", "put it right above a `def`")
+        title = function.__name__ if name is None else name
+        header = KernelBuilder(title, block=block, profile=profile, subgroup_size=subgroup_size).descriptor()
+        definition_of(function)  # found now, in case its file is edited before the first launch
+        return KernelFunction(Cache(Program(function, parameters_of(function), header, flags)), {})
+
+    return decorate
+
+
+class KernelFunction:
+    """A kernel that is written in Python. Make one with `@kernel`."""
+
+    def __init__(self, cache: Cache, fixed: Mapping[str, Any]) -> None:
+        self._cache, self._fixed, self._function = cache, fixed, cache.program.function
+        parameters = cache.program.parameters
+        self._constants = {name: kind for name, kind, _ in parameters if isinstance(kind, Const)}
+        self._defaults = {name: each.default for name, _, each in parameters if each.default is not each.empty}
+        self._signature = inspect.Signature([each for name, _, each in parameters if name not in fixed])
+        self._positional = [name for name, each in self._signature.parameters.items() if each.kind < each.KEYWORD_ONLY]
+        self.__name__, self.__doc__, self.__module__ = (
+            getattr(self._function, name) for name in ("__name__", "__doc__", "__module__")
+        )
+
+    def specialize(self, /, **constants: Any) -> KernelFunction:
+        """The same kernel with these constants fixed. They are then no longer among the arguments of `launch`."""
+        for name in constants.keys() - self._constants:
+            fix = suggest(name, self._constants) if self._constants else "declare one, as in `D: vy.Const[int]`"
+            raise misuse(f"`{self.__name__}` has no constant `{name}`", fix)
+        checked = {name: self._constants[name].checked(name, value) for name, value in constants.items()}
+        return KernelFunction(self._cache, {**self._fixed, **checked})
+
+    def descriptor(self) -> KernelDescriptor:
+        """The kernel as plain data. Each constant must be fixed, or have a default."""
+        return self._variant({}).descriptor
+
+    def compile(self, target: str | ComputeCapability | None = None, **options: Any) -> Kernel:
+        """`vy.compile`, through the cache that `launch` uses. The target defaults to the device at hand."""
+        return self._compiled(self._variant({}), target or target_at_hand((), "auto"), options)
+
+    def launch(
+        self,
+        /,
+        *arguments: Any,
+        grid: Extent | None = None,
+        target: str | ComputeCapability | None = None,
+        element_count: int | None = None,
+        device: str = "auto",
+        stream: Any = None,
+        workgroups: Sequence[Extent] | None = None,
+        max_steps: int | None = None,
+        approximations: Approximations = "nearest",
+        **keywords: Any,
+    ) -> LaunchResult:
+        """Takes the function's own arguments, and the options of `Kernel.launch`."""
+        given = self._bound(arguments, keywords)
+        values = [value for name, value in given.items() if name not in self._constants]
+        variant = self._variant(given)
+        return self._compiled(variant, target or target_at_hand(values, device), {}).launch(
+            *values,
+            grid=grid,
+            element_count=element_count,
+            device=device,
+            stream=stream,
+            workgroups=workgroups,
+            max_steps=max_steps,
+            approximations=approximations,
+        )
+
+    def _bound(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+        """In declared order."""
+        if not keywords and len(arguments) == len(self._positional) == len(self._signature.parameters):
+            return dict(zip(self._positional, arguments, strict=True))
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            fix = f"pass {', '.join(self._signature.parameters) or 'none'}"
+            raise LaunchError(f"the arguments of `{self.__name__}`: {error}", where=user_line(), fix=fix) from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def _variant(self, given: Mapping[str, Any]) -> Variant:
+        constants = {}
+        for name, kind in self._constants.items():
+            if name in self._fixed:
+                constants[name] = self._fixed[name]
+            elif name in given or name in self._defaults:
+                constants[name] = kind.checked(name, given[name] if name in given else self._defaults[name])
+            else:
+                fix = f"fix it first, as in {self.__name__}.specialize({name}=...)"
+                raise BuildError(f"the constant `{name}` has no value", where=place_of(self._function), fix=fix)
+        return self._cache.variant(constants)
+
+    def _compiled(self, variant: Variant, target: str | ComputeCapability | None, options: dict[str, Any]) -> Kernel:
+        name = find_target(target).name if target else None
+        build = functools.partial(self._build, variant, name, options)
+        return self._cache.kernel(variant, (name, repr(options)), build)
+
+    def _build(self, variant: Variant, target: str | None, options: dict[str, Any]) -> Kernel:
+        if target:
+            return compile(variant.descriptor, target, **options)
+        refusals = []
+        for name in _SIMULATED:
+            try:
+                if TARGETS[name].subgroup_size >= variant.descriptor.subgroup_size:
+                    return self._compiled(variant, name, options)
+            except EmitError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> NoReturn:
+        fix = f"write {self.__name__}.launch(..., grid=...); a helper is a plain function, with no decorator"
+        raise misuse(f"the kernel `{self.__name__}` is called as a function", fix)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function is."""
+        if not self._fixed:
+            return self._function.__qualname__
+        return _specialized, (self.__module__, self._function.__qualname__, dict(self._fixed))
+
+    def __repr__(self) -> str:
+        fixed = "".join(f", {name}={value!r}" for name, value in self._fixed.items())
+        return f"<kernel {self.__name__!r} at {place_of(self._function)}{fixed}>"
+
+
+def _specialized(module: str, name: str, constants: Mapping[str, Any]) -> Any:
+    return pkgutil.resolve_name(f"{module}:{name}").specialize(**constants)
