@@ -36,8 +36,7 @@ def test_each_access_of_the_fixtures(name):
     unknown = {site.binding_name for site in report.coalesce.sites if site.pattern is AccessPattern.Unknown}
     unknown |= {site.binding_name for site in report.bank_conflict.sites if site.conflict is BankConflictKind.Unknown}
     assert unknown == ({INDIRECT[name]} if name in INDIRECT else set())
-    # The interpreter does not count atomics, so those are left to the test of totals.
-    sites = [each for each in (*report.coalesce.sites, *report.bank_conflict.sites) if "Atomic" not in each.place.op]
+    sites = [*report.coalesce.sites, *report.bank_conflict.sites]
     assert name == "byte_copies" or set(map(key, sites)) == set(seen)
     for site in (site for site in sites if getattr(site, "sectors", None)):
         counted, ideal = seen[key(site)], site.ideal_sectors / site.requests

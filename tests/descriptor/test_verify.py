@@ -105,7 +105,7 @@ FAULTS = [
     (lambda w: w.apply("Select", w.u32(1), w.u32(1), f32(w)), MISMATCH),
     (lambda w: w.load(w.buffer("U32"), w.literal("U64", 0)), MISMATCH),
     (lambda w: w.to("U64", f32(w), "Bitcast"), MISMATCH),
-    (lambda w: w.to("F8E4M3", f32(w), "Convert"), MISMATCH),
+    (lambda w: w.apply("Negate", w.to("F8E4M3", f32(w), "Convert")), MISMATCH),
     (lambda w: w.to("Vec2U32", w.u32(1), "Convert"), MISMATCH),
     (lambda w: w.load_vector(w.buffer("U32"), w.u32(0), "U32", 8), MISMATCH),
     (assigns_another_type, MISMATCH),

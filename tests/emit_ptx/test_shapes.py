@@ -97,8 +97,9 @@ def test_compiled_shapes_agree_with_the_interpreter(name):
         ("acquire", ["atom.acquire.gpu"]),
         ("release", ["atom.release.gpu"]),
         ("acqrel", ["atom.acq_rel.gpu"]),
-        ("seqcst", ["fence.sc.gpu", "atom.acq_rel.gpu"]),
-        ("gridsync", ["fence.sc.gpu", "atom.acq_rel.gpu"]),
+        # As NVIDIA's atomics ABI maps it, and as nvcc does.
+        ("seqcst", ["fence.sc.gpu", "atom.acquire.gpu"]),
+        ("gridsync", ["fence.sc.gpu", "atom.acquire.gpu"]),
     ],
 )
 def test_atomics_keep_their_ordering(ordering, wanted):

@@ -46,7 +46,7 @@ def chain(extra_at=None, branch_at=None):
                 data[step] = values[-1]
     for n, value in enumerate(values):
         data[i + 32 * n] = value
-    return vy.compile(k).text
+    return vy.compile(k, optimize=False).text
 
 
 @pytest.mark.parametrize("position", [4, 9, 16, 30, 39])

@@ -143,8 +143,6 @@ def kernel_for(rule, numbers, profile, generator):
     inputs = [k.buffer(f"in{n}", numbers, LANES, access="read")[i] for n in range(5)]
     out = k.buffer("out", numbers, LANES * INSTANCES)
     type_ = result_type(rule.pattern, numbers, getattr(rule.when, "__name__", "") == "_is_bool")
-    if rule.pattern[0] is ops.FDIV and rule.needs:  # only these dividends give the same with 1/3 or 1/5 rounded
-        constants, arrays[0] = [3.0, 5.0], np.array(generator.choices([0.0, 1.0, -2.0], k=LANES), NUMPY[numbers])
     for n in range(INSTANCES):
         with k.fastmath(*rule.needs):
             result = Instance(k, generator, inputs, constants, numbers).build(rule.pattern, type_)
@@ -167,7 +165,7 @@ def check(descriptor, arrays, is_exact=True):
         outcomes.append(out)
     if descriptor.profile is vy.Profile.Native:
         outcomes = [np.where(each != each, each.dtype.type(7), each) for each in outcomes]
-    assert outcomes[0].tobytes() == outcomes[1].tobytes() if is_exact else np.array_equal(*outcomes)
+    assert outcomes[0].tobytes() == outcomes[1].tobytes() if is_exact else np.array_equal(*outcomes, equal_nan=True)
 
 
 #: Patterns that no operator spells, or that need a context. Each takes the builder, a buffer and an index.
@@ -209,7 +207,9 @@ def test_a_rule_changes_no_answer(rule, seeds, applied):
         check(k.descriptor(), [np.resize(np.array(words, np.uint32), LANES), np.zeros(LANES, np.uint32)])
         assert rule in applied
         return
-    is_float = opcodes_of(rule.pattern)[0].name.startswith("f") or rule.pattern[0] in UNARY_NAMES.keys() - {ops.REVERSE}
+    is_float = any(
+        code.name[0] == "f" or code in UNARY_NAMES.keys() - {ops.REVERSE} for code in opcodes_of(rule.pattern)
+    )
     kinds = (
         [(vy.f32, "vyre"), (vy.f32, "native"), (vy.f64, "vyre")] if is_float else [(vy.u32, "vyre"), (vy.u64, "vyre")]
     )

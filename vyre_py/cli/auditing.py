@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -62,6 +63,7 @@ def _draw(findings: Sequence[Finding]) -> None:
             verdict.append(f"\nFix: {first.fix}", "dim")
         binding = "" if first.binding is None else ascii(first.binding)
         table.add_row(Text(first.topic), Text(first.status, _STYLES[first.status]), Text(binding), Text(place), verdict)
-    with (console := Console(width=shutil.get_terminal_size((_UNLIMITED, 0)).columns)).capture() as drawn:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
+    with (console := Console(width=width)).capture() as drawn:
         console.print(table)
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))

@@ -132,6 +132,11 @@ def _digits(x, type_):
     return format(x % (1 << width(type_)), f"0{width(type_)}b")
 
 
+def _signed(x, type_):
+    half = 1 << width(type_) - 1
+    return (x + half) % (2 * half) - half
+
+
 def _rotate_left(x, count, type_):
     digits, cut = _digits(x, type_), count % width(type_)
     return int(digits[cut:] + digits[:cut], 2)
@@ -212,6 +217,7 @@ INTEGER_ONLY = {
     "Mod": lambda x, y, type_: x - y * _divide(x, y, type_) if y else 0,
     "AbsDiff": lambda x, y, type_: abs(x - y),
     "MulHigh": lambda x, y, type_: int(_digits(x, type_), 2) * int(_digits(y, type_), 2) >> width(type_),
+    "SignedMulHigh": lambda x, y, type_: _signed(x, type_) * _signed(y, type_) >> width(type_),
     "SaturatingAdd": _clamped(operator.add),
     "SaturatingSub": _clamped(operator.sub),
     "SaturatingMul": _clamped(operator.mul),
@@ -235,12 +241,17 @@ FLOAT_ONLY = _untyped(
         "Ceil": _whole(math.ceil),
         "Trunc": _whole(math.trunc),
         "Round": _whole(lambda x: math.floor(abs(x) + Fraction(1, 2))),
+        "RoundEven": _whole(round),
+        "Minimum": lambda x, y: _extreme(min)(x, y) if x == x and y == y else math.nan,
+        "Maximum": lambda x, y: _extreme(max)(x, y) if x == x and y == y else math.nan,
+        "TruncMod": lambda x, y: math.fmod(x, y) if y and math.isfinite(x) else math.nan,
+        "FloorMod": lambda x, y: x % y if y else math.nan,
         "Sqrt": _sqrt,
         "Reciprocal": lambda x: _float_divide(1.0, x),
     }
 )
 FLOAT_ONLY["InverseSqrt"] = lambda x, type_: _float_divide(1.0, decode(type_, _round(type_, _sqrt(x)), None))
-_MATH_NAMES = "Exp Exp2 Log Log2 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh"
+_MATH_NAMES = "Exp Exp2 Log Log2 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf"
 MATH = _untyped({name: _total(getattr(math, name.lower())) for name in _MATH_NAMES.split()})
 
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.descriptor.arrays import DTYPES
+from tests.descriptor.arrays import DTYPES, FLOATS
 from tests.descriptor.writer import Writer
 from tests.sim.interpreter import cases, oracle
 from tests.sim.interpreter.launch import launch
@@ -27,6 +27,8 @@ def test_a_case_notices_a_launch_that_does_nothing():
 def test_the_cases_leave_out_only_what_verify_refuses(type_):
     elsewhere = {"Opaque", "Shuffle", "Ballot", "WaveReduce", "WaveBroadcast"}
     arities = dict.fromkeys(UnOp.variants, 1) | dict.fromkeys(BinOp.variants, 2) | {"Fma": 3}
+    if type_ in FLOATS:  # the tests of the DSL's floats hold these to NumPy and mpmath
+        elsewhere |= {"CopySign", "FloorDiv", "Pow"}
     sheet = cases.Sheet(Profile.Vyre, [type_], [(0,)])
     left_out = sorted(arities.keys() - oracle.operators_of(type_).keys() - elsewhere)
     for name in left_out:
