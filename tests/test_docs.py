@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.dsl.generated_functions import defined_by
 from tests.shared_data import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,11 +40,11 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for language, title, text in BLOCK.findall(page.read_text()):
+    for number, (language, title, text) in enumerate(BLOCK.findall(page.read_text())):
         if title:
             Path(title).write_text(text)
         elif language == "python":
-            exec(compile(text, str(page), "exec"), namespace)
+            defined_by(text, namespace, f"<{page.name}, block {number}>")
         elif language == "console":
             run_console(text)
         elif language == "ptx":

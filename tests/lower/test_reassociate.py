@@ -48,3 +48,15 @@ def test_a_partial_sum_that_is_read_keeps_its_value():
                 x[n] = total
     vy.compile(k).launch(data := np.arange(12, dtype=np.float32), grid=1)
     assert (data[4], data[11]) == (10, 66)
+
+
+@pytest.mark.parametrize("length", [3, 4, 9, 14])
+def test_each_product_of_a_contracted_sum_counts_once(length):
+    @vy.kernel(block=1, fastmath="fast")
+    def kernel(x: vy.Buffer[vy.f32]):
+        x[0] = sum((x[n] * x[n] if n % 3 else x[n] for n in range(1, length)), x[0])
+
+    terms = [2.0 ** (n // 2) for n in range(length)]
+    kernel.launch(x := np.float32(terms), grid=1)
+    assert x[0] == sum(each * each if n % 3 else each for n, each in enumerate(terms))
+    assert count(kernel.compile("sm_80"), ("add.rn", "fma.rn")) == length - 1

@@ -49,7 +49,7 @@ class Owner:
 
     def view(self, kind, *layout):
         array = kind(*layout)
-        array.dlpack_device = self.DLPACK_DEVICE
+        array.dlpack_device, array.ordinal = self.DLPACK_DEVICE, self._gpu.ordinal
         return array
 
     def download(self, array, stream=0):
@@ -72,7 +72,7 @@ class HipOwner(Owner):
 
 
 class DeviceArray:
-    dlpack_device = _CUDA
+    dlpack_device, ordinal = _CUDA, 0
 
     def __init__(self, address, shape, dtype):
         self.address, self.shape, self.dtype = address, shape, dtype
@@ -99,7 +99,7 @@ class DLPackArray(DeviceArray):
     consumer_stream = None
 
     def __dlpack_device__(self):
-        return self.dlpack_device, 0
+        return self.dlpack_device, self.ordinal
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         assert type(stream) is int and stream not in {_CUDA: (0,), _ROCM: (1, 2)}[self.dlpack_device]

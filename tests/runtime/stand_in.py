@@ -24,6 +24,11 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 LEGACY_STREAM = 1
 
 
+def limits_of(chip):
+    """A chip that is no target of ours is given sm_86's."""
+    return TARGETS.get(chip, TARGETS["sm_86"])
+
+
 class Failure(Exception):
     """Carries a status, without its `CUDA_ERROR_`."""
 
@@ -146,7 +151,7 @@ class StandIn:
         return {
             "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": int(target[3:-1]),
             "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": int(target[-1]),
-            "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": TARGETS[target].max_shared_bytes,
+            "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits_of(target).max_shared_bytes,
         }[attribute.name]
 
     def _new_context(self, device):
@@ -334,7 +339,7 @@ class StandIn:
     @entry_point()
     def cuFuncSetAttribute(self, handle, attribute, value):
         assert attribute is real.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        function, target = find(self.functions, handle), TARGETS[self.gpus[self.stack[-1].ordinal]]
+        function, target = find(self.functions, handle), limits_of(self.gpus[self.stack[-1].ordinal])
         require(function.entry.static_shared_bytes + value <= target.max_shared_bytes)
         function.max_dynamic_shared_bytes = value
 

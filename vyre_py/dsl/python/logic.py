@@ -70,7 +70,8 @@ def _comparing(function: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any, An
 
 
 def _equals(tracer: Tracer, left: Any, right: Any) -> Any:
-    if isinstance(left, tuple | list) and type(left) is type(right) and len(left) == len(right):
+    are_alike = any(type(left).__eq__ is type(right).__eq__ is kind.__eq__ for kind in (tuple, list))
+    if are_alike and len(left) == len(right):
         pairs = zip(left, right, strict=True)
         return negation(any_of(tracer, (negation(truth(tracer, _equals(tracer, *pair))) for pair in pairs)))
     if (isinstance(left, Value) or isinstance(right, Value)) and (left is None or right is None):

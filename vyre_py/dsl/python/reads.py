@@ -8,6 +8,7 @@ import operator
 import struct
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
+from inspect import getattr_static
 from types import BuiltinMethodType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -16,6 +17,8 @@ from .source import codes_within, is_users
 from .state import MISSING, attributes_of, has_attributes
 
 _PLAIN = (int, bool, str, bytes, type(None), range)
+_WRAPPERS = (MethodType, BuiltinMethodType, functools.partial, property, staticmethod, classmethod)
+_WRAPPED_PARTS = ("__self__", "__func__", "fget", "func", "args", "keywords")
 
 
 class Identity:
@@ -135,8 +138,8 @@ class Reads:
             self._read(_array_contents, thing)
         elif isinstance(thing, FunctionType) and is_users(thing):
             self._read(_FUNCTION_PARTS, thing)
-        elif isinstance(thing, MethodType | BuiltinMethodType | functools.partial):
-            for part in ("__self__", "__func__", "func", "args", "keywords"):
+        elif isinstance(thing, _WRAPPERS):
+            for part in _WRAPPED_PARTS:
                 self.adopt(getattr(thing, part, None))
         elif isinstance(thing, type):
             self.expose(thing)
@@ -162,8 +165,9 @@ class Reads:
             return (*self._read(_attribute_contents, thing), *thing.__bases__) if is_users(thing) else ()
         if has_attributes(thing):
             return tuple(self._read(_attribute_contents, thing))
-        parts = ("__self__", "__func__", "__wrapped__", "fget", "func", "args", "keywords")
-        return () if isinstance(thing, ModuleType) else tuple(getattr(thing, part, None) for part in parts)
+        if isinstance(thing, _WRAPPERS):
+            return tuple(getattr(thing, part, None) for part in _WRAPPED_PARTS)
+        return (getattr_static(thing, "__wrapped__", None),)
 
     def _named_by(self, function: FunctionType) -> tuple[Any, ...]:
         """Its code does not say which names are attributes of which modules, so every pair counts."""

@@ -17,6 +17,8 @@ from typing import Any
 Definition = ast.FunctionDef | ast.Lambda
 _LIBRARIES = frozenset((*sys.stdlib_module_names, "numpy", "ml_dtypes"))
 _OUR_PACKAGES = ("vyre_py.dsl", "vyre_py.descriptor", "vyre_py.jit")
+#: Py_TPFLAGS_HEAPTYPE, which a `class` statement sets.
+_IS_HEAP_TYPE = 1 << 9
 
 #: By the identity of the code, because equal code may come from two files.
 _definitions: dict[int, Definition | None] = {}
@@ -26,12 +28,8 @@ def is_users(thing: type | FunctionType) -> bool:
     """Whether a class or a function is part of the user's program, and not of a library that is taken as it is."""
     module = str(getattr(thing, "__module__", ""))
     if module == "builtins":  # as `exec` names what it defines
-        return isinstance(thing, FunctionType) or _is_python_class(thing)
+        return isinstance(thing, FunctionType) or bool(thing.__flags__ & _IS_HEAP_TYPE)
     return module.partition(".")[0] not in _LIBRARIES and not module.startswith(_OUR_PACKAGES)
-
-
-def _is_python_class(cls: type) -> bool:
-    return any(isinstance(member, FunctionType) for member in vars(cls).values()) or "__dict__" in vars(cls)
 
 
 def definition_of(function: FunctionType) -> Definition | None:

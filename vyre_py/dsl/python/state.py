@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from enum import Enum
-from types import BuiltinMethodType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ..lines import misuse, refusing_other_operators
@@ -17,6 +17,7 @@ from .source import is_users
 
 Slots = dict[Any, Any]
 MISSING: Any = object()
+_NOT_RECORDS = (Enum, type, tuple, ModuleType)
 _LEAVES = (Number, int, float, str, type(None))
 
 
@@ -82,7 +83,7 @@ class Record:
 
 @functools.lru_cache(maxsize=1024)
 def _keeps_attributes(cls: type) -> bool:
-    return issubclass(cls, SimpleNamespace | Record) or (is_users(cls) and not issubclass(cls, Enum | type | tuple))
+    return issubclass(cls, SimpleNamespace | Record) or (is_users(cls) and not issubclass(cls, _NOT_RECORDS))
 
 
 def has_attributes(thing: object) -> bool:

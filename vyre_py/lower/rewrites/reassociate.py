@@ -14,6 +14,8 @@ from ..ir import Function, Op, Value
 from .rewriter import Rewriter
 
 _MIN_STEPS, _STEPS_FOR_FOUR_STRANDS = 3, 8
+#: A sum of products has been contracted by now.
+_COMBINED_BY = {k.FADD: k.FADD, k.FMA: k.FADD, k.FMUL: k.FMUL}
 
 
 def reassociate(function: Function) -> Function:
@@ -24,7 +26,8 @@ def reassociate(function: Function) -> Function:
     for block in (function.body, *(block for op in ops for block in op.blocks)):
         by_last_result: dict[Value, list[Op]] = {}
         for op in filter(_is_step, block.ops):
-            open_ = (arg for arg in op.args if uses[arg] == 1 and arg in by_last_result and arg.made_by(op.code))
+            links = op.args[2:] if op.code is k.FMA else op.args
+            open_ = (arg for arg in links if uses[arg] == 1 and arg in by_last_result and _is_like(arg, op))
             link = max(open_, key=lambda arg: len(by_last_result[arg]), default=None)
             chain = by_last_result[op.results[0]] = by_last_result.pop(link) if link else []
             chain.append(op)
@@ -33,7 +36,11 @@ def reassociate(function: Function) -> Function:
 
 
 def _is_step(op: Op) -> bool:
-    return (op.code is k.FADD or op.code is k.FMUL) and op.attr is not None and FastMath.Reassoc in op.attr
+    return op.code in _COMBINED_BY and op.attr is not None and FastMath.Reassoc in op.attr
+
+
+def _is_like(earlier: Value, op: Op) -> bool:
+    return earlier.op is not None and _COMBINED_BY[earlier.op.code] is _COMBINED_BY[op.code]
 
 
 class _Reassociator(Rewriter):
@@ -48,18 +55,24 @@ class _Reassociator(Rewriter):
             return super().rewrite(op, args)
         chain, position = self.steps[op]
         strands = 4 if len(chain) >= _STEPS_FOR_FOUR_STRANDS else 2
-        parts = self.parts.setdefault(chain[0], [args[0]])
-        term = args[not position or op.args[0].op is chain[position - 1]]
-        if position < strands:
-            parts.append(term)
+        if op.code is k.FMA:
+            so_far, term = args[2], args[:2]
         else:
-            strand = 1 + position % strands
-            parts[strand] = self._combine(op, [parts[strand], term])
+            is_second = position > 0 and op.args[0].op is not chain[position - 1]
+            so_far, term = args[is_second], [args[not is_second]]
+        parts, strand = self.parts.setdefault(chain[0], [so_far]), 1 + position % strands
+        if position >= strands:
+            operands = [*term, parts[strand]] if op.code is k.FMA else [parts[strand], *term]
+            (parts[strand],) = self.b.emit(op.code, operands, op.attr, (so_far.type,))
+        else:
+            parts += self.b.emit(k.FMUL, term, op.attr, (so_far.type,)) if op.code is k.FMA else term
         # Nothing else reads the result of an earlier step.
-        return (self._combine(op, parts[::-1]) if op is chain[-1] else term,)
+        return (self._combine(op, parts[::-1]) if op is chain[-1] else so_far,)
 
     def _combine(self, like: Op, parts: Values) -> Value:
         if len(parts) == 1:
             return parts[0]
         halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        return self.b.emit(like.code, [self._combine(like, half) for half in halves], like.attr, (parts[0].type,))[0]
+        return self.b.emit(
+            _COMBINED_BY[like.code], [self._combine(like, half) for half in halves], like.attr, (parts[0].type,)
+        )[0]

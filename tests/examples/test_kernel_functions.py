@@ -1,0 +1,47 @@
+import runpy
+
+import numpy as np
+import pytest
+
+from examples import paged_attention, silu_and_mul
+from examples.histogram import histogram
+from examples.scan import scan
+from tests.shared_data import ROOT
+
+
+@pytest.fixture(params=["sm_80", "gfx942", "gfx1100", pytest.param(None, marks=pytest.mark.gpu)])
+def where(request):
+    return {"target": request.param, "device": "sim" if request.param else "cuda"}
+
+
+def test_histogram(where):
+    data, counts = np.random.default_rng(1).integers(0, 40, 3001, np.uint8) ** 2, np.zeros(256, np.uint32)
+    histogram.launch(data, len(data), counts, grid=3, **where)
+    assert (counts == np.bincount(data, minlength=256)).all()
+
+
+@pytest.mark.parametrize("width", [1, 256, 700])
+def test_scan(width, where):
+    rows = np.random.default_rng(width).integers(-(2**31), 2**31, (2, width), np.int32)
+    expected = rows.cumsum(axis=1, dtype=np.int32)
+    scan.launch(rows, width, grid=2, **where)
+    assert (rows == expected).all()
+
+
+@pytest.mark.parametrize("hidden", [8, 1096])
+def test_silu_and_mul(hidden, where):
+    assert silu_and_mul.check(3, hidden, **where) == where["device"]
+
+
+@pytest.mark.parametrize(
+    "shape", [{}, pytest.param({"d": 32, "page": 5, "heads": 3, "cache_heads": 1}, marks=pytest.mark.sweep)]
+)
+def test_paged_attention(shape, where):
+    assert paged_attention.check([37, 0, 1, 16], **shape, **where) == where["device"]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["histogram", "scan", "silu_and_mul", "paged_attention"])
+def test_each_runs_as_a_script(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out == "matches NumPy on sim\n"
