@@ -9,7 +9,7 @@ from vyre_py.dsl import dtypes
 
 TARGETS = ("sm_80", "gfx942", "gfx1100")
 BYTE_FLOATS = {dtype: np.dtype(getattr(ml_dtypes, f"float8_{dtype.name[2:]}")) for dtype in dtypes.BYTE_FLOATS}
-NUMPY_TYPES = {dtype: name for name, dtype in DTYPES.items()} | BYTE_FLOATS | {vy.boolean: np.dtype(np.uint32)}
+NUMPY_TYPES = {dtype: name for name, dtype in DTYPES.items()} | BYTE_FLOATS | {vy.boolean: np.dtype(np.uint8)}
 TYPES = DTYPES | {name: dtype for dtype, name in BYTE_FLOATS.items()}
 
 
@@ -22,7 +22,8 @@ def build(formulas, columns, profile="native", flags=()):
         for name, formula in formulas.items():
             result = formula(*operands)
             k.buffer(f"out{len(outputs)}", result.type)[k.global_id()] = result
-            outputs[name] = np.zeros(len(columns[0]), NUMPY_TYPES[result.type])
+            is_word = result.type is vy.boolean and profile == "vyre"
+            outputs[name] = np.zeros(len(columns[0]), np.uint32 if is_word else NUMPY_TYPES[result.type])
     return k.descriptor(), outputs
 
 

@@ -101,3 +101,15 @@ def test_the_vyre_profile(target):
 
     kernel.launch(X, out := np.zeros(40, np.uint32), target=target)
     assert (out == X[2:].sum()).all()
+
+
+def test_masks_are_numpys_bools(target):
+    @vy.kernel(block=64)
+    def kernel(mask: vy.Buffer[vy.boolean], x: vy.Buffer[vy.u32], inverts: vy.boolean):
+        i, flags = vy.local_id(), vy.shared(vy.boolean, 64)
+        flags[63 - i] = mask[i] and x[i] > 300
+        vy.barrier()
+        mask[i] = flags[i] != inverts
+
+    kernel.launch(mask := X % 3 == 0, X, True, grid=1, target=target)
+    assert (mask == ~((X % 3 == 0) & (X > 300))[::-1]).all()

@@ -73,7 +73,7 @@ def elif_chains_and_chained_comparisons(a, b):
 
 @case
 def and_and_or_give_an_operand(a, b):
-    return a and b, a or b, a and 0 or 5, (a > 0) or b, bool(a) + (b > 1)
+    return a and b, a or b, (a and 0) or 5, (a > 0) or b, bool(a) + (b > 1)
 
 
 @case
@@ -166,7 +166,7 @@ def closures_and_nonlocal(a, b):
         return calls
 
     late = [lambda: i * a for i in range(3)]  # noqa: B023
-    return bump(), bump(a, 1, 2, **{"scale": 2}), a > 0 and bump(1), calls, late[0]()
+    return bump(), bump(a, 1, 2, scale=2), a > 0 and bump(1), calls, late[0]()
 
 
 @case

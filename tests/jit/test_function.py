@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import array
 import concurrent.futures
 import dataclasses
 import importlib
@@ -81,7 +82,7 @@ class Settings:
 
 
 def test_whatever_the_kernel_read_may_change(monkeypatch):
-    settings, table, array, module, cell = Settings(), {"rows": [[1]]}, np.ones(2), types.ModuleType("module"), 1
+    settings, table, weights, module, cell = Settings(), {"rows": [[1]]}, np.ones(2), types.ModuleType("module"), 1
     module.bias = 0
 
     def helper(x, extra=0):
@@ -92,7 +93,7 @@ def test_whatever_the_kernel_read_may_change(monkeypatch):
 
     @vy.kernel(block=1)
     def kernel(x: vy.Buffer[vy.f32], given: vy.Const):
-        x[0] = helper(settings.applied(x[0])) + table["rows"][0][0] + array.sum() + module.bias + given[0]
+        x[0] = helper(settings.applied(x[0])) + table["rows"][0][0] + weights.sum() + module.bias + given[0]
         x[0] += sum(run_by_python())
 
     def rebind():
@@ -105,7 +106,7 @@ def test_whatever_the_kernel_read_may_change(monkeypatch):
         lambda: monkeypatch.setattr(Settings, "offset", 1),
         lambda: monkeypatch.setattr(Settings, "applied", lambda self, x: x * 5),
         lambda: table["rows"][0].insert(0, 2),
-        lambda: array.put(1, 2),
+        lambda: weights.put(1, 2),
         lambda: setattr(module, "bias", 1),
         lambda: setattr(helper, "__defaults__", (1,)),
         lambda: setattr(helper, "__code__", (lambda x, extra: x + extra + 1).__code__),
@@ -116,6 +117,19 @@ def test_whatever_the_kernel_read_may_change(monkeypatch):
         assert result(kernel, given) == expected
         change()
     assert result(kernel, given) == 16
+
+
+def test_an_array_whose_shape_is_read_may_be_written(compiles):
+    data, factors = np.ones(4, np.float32), array.array("i", [2])
+
+    @vy.kernel(block=1)
+    def kernel(x: vy.Buffer[vy.f32]):
+        x[0] *= data.shape[0] * factors[0]
+
+    for factor in (2, 2, 3):
+        factors[0] = factor
+        kernel.launch(data, grid=1)
+    assert (data[0], len(compiles)) == (8 * 8 * 12, 2)
 
 
 def test_a_file_that_is_edited_after_loading_gives_the_loaded_kernel(tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def _expand(source: str) -> list[str]:
 
 def _checked(found: object, source: str) -> KernelDescriptor:
     if not isinstance(found, KernelDescriptor):
-        fix = "name a @kernel function, a KernelDescriptor, a KernelBuilder, or a function with no arguments that returns one"
+        fix = "name a @kernel, a KernelDescriptor, a KernelBuilder, or a function with no arguments that gives one"
         raise DescriptorError(f"it is a {type(found).__name__}, not a kernel", where=source, fix=fix)
     return found
 

@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from ..descriptor import AtomicOp, BindingSlot, KernelOpKind, MemoryOrdering, Profile
+from ..descriptor import AtomicOp, BindingSlot, DataType, KernelOpKind, MemoryOrdering, Profile
 from ..descriptor.type_rules import COMPARING_ATOMICS, alignment_of
 from ..descriptor.value_types import element_size
 from ..descriptor.views import view_of
-from .dtypes import SMALL_FLOATS, DType, checked_dtype, u32, u64, widens
+from .dtypes import SMALL_FLOATS, DType, boolean, checked_dtype, u8, u32, u64, widens
 from .lines import at_user_line, misuse, refusing_other_operators
 from .operators import Number
 from .recorder import Id, Recorder
 from .values import Operand, Value, alike, as_value, id_in, listed, wrap
+
+
+def element_of(dtype: DType, profile: Profile) -> DataType:
+    """A boolean is a byte in C and NumPy, and a word in Rust's kernels."""
+    return (u8 if dtype is boolean and profile is Profile.Native else checked_dtype(dtype)).data_type
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +71,7 @@ class Buffer:
 
     def view(self, type: DType) -> Buffer:
         """The same bytes as elements of another type. The launch checks that the argument is aligned for them."""
-        recorder, slot, element = self._recorder, self._binding.slot, checked_dtype(type).data_type
+        recorder, slot, element = self._recorder, self._binding.slot, element_of(type, self._recorder.profile)
         size: Any = element_size(element)
         if alignment_of(recorder.bindings[slot], recorder.profile) < size:
             recorder.bindings[slot] = replace(recorder.bindings[slot], align=size)

@@ -33,7 +33,7 @@ from ..descriptor.kernel import WORKGROUP_SLOT_BASE
 from ..descriptor.matrix_shapes import MATRIX_SHAPES
 from ..descriptor.value_types import U32
 from ..errors import suggest
-from .buffers import Buffer, located
+from .buffers import Buffer, element_of, located
 from .dtypes import BYTE_FLOATS, DType, boolean, checked_dtype, f32, u32, u64
 from .flags import named_flags
 from .lines import at_user_line, misuse
@@ -117,7 +117,9 @@ class KernelBuilder:
         **promises: Any,
     ) -> BindingSlot:
         slot = next(self._shared_slots if memory is MemoryClass.Shared else self._host_slots)
-        binding = BindingSlot(slot, checked_dtype(dtype).data_type, length, memory, access, name, **promises)
+        is_scalar = memory is MemoryClass.Scalar
+        element = checked_dtype(dtype).data_type if is_scalar else element_of(dtype, self._recorder.profile)
+        binding = BindingSlot(slot, element, length, memory, access, name, **promises)
         self._checked(replace(self._header, bindings=BindingLayout((*self._recorder.bindings.values(), binding))))
         self._recorder.bindings[slot] = binding
         return binding

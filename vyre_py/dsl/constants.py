@@ -32,12 +32,6 @@ class Constant(Number):
     def __hash__(self) -> int:
         return hash((self.type, self.bits))
 
-    def __eq__(self, other: object) -> Any:
-        return super(Constant, self).__eq__(other) if isinstance(other, Number | numbers.Real) else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        return super(Constant, self).__ne__(other) if isinstance(other, Number | numbers.Real) else NotImplemented
-
     def __bool__(self) -> bool:
         return bool(self.number)
 
@@ -56,7 +50,8 @@ class Constant(Number):
     def bits(self) -> int:
         """As it lies in memory, read as an unsigned integer."""
         if self.type in SMALL_FLOATS:
-            return _format(self.type).bits(self.number)
+            format_ = _format(self.type)
+            return format_.bits(self.number) + (format_.saturates and math.isinf(self.number))
         width = self.type.bits
         return float_bits(self.number, width) if self.type.is_float else int(self.number) % (1 << width)
 

@@ -6,6 +6,7 @@ Each is written once, in the descriptor's ops. A `Value` records those ops, and 
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
@@ -178,7 +179,11 @@ def rounding(op: UnOp, x: N) -> N:
 
 
 def _method(operation: _Binary) -> Callable[[N, Operand], N]:
-    def method(self: Any, other: Operand) -> Any:
+    def method(self: Any, other: Operand, modulus: None = None) -> Any:
+        if modulus is not None:
+            raise misuse("`pow` takes no modulus here", "write a loop that multiplies and takes `%`")
+        if self.number is not None and not isinstance(other, Number | numbers.Real):
+            return NotImplemented  # a constant is also a Python number, as in `[0] * n`
         return operation(self, other)
 
     return method

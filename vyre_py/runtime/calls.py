@@ -117,7 +117,8 @@ def _check_buffer(array: Array, binding: BindingSlot, profile: Profile) -> int:
     array.is_written, array.alignment = binding.is_writable, alignment_of(binding, profile)
     # The array interface has no names for bf16 and fp8, so their arrays come as untyped items.
     is_untyped = array.is_on_device and wanted.isbuiltin == 2 and array.dtype == np.dtype(f"V{size}")
-    if array.dtype is not None and array.dtype != wanted and not is_untyped:
+    is_mask = wanted == np.uint8 and array.dtype == np.bool_
+    if array.dtype is not None and array.dtype != wanted and not is_untyped and not is_mask:
         raise refuse(f"the array is {array.dtype}, and the binding is {type_name}", f"pass an array of {wanted}")
     if not binding.strided:
         _check_contiguous(array)

@@ -17,6 +17,9 @@ from .tape import Retry
 from .tracer import Tracer
 from .untyped import is_number, operate
 
+#: These compare their items in turn, as named tuples do too.
+_ITEMWISE: tuple[object, ...] = (tuple.__eq__, list.__eq__)
+
 
 class NeverReturns(Retry):
     """No path comes back from a call, so the rest of its expression is not read."""
@@ -70,7 +73,7 @@ def _comparing(function: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any, An
 
 
 def _equals(tracer: Tracer, left: Any, right: Any) -> Any:
-    are_alike = any(type(left).__eq__ is type(right).__eq__ is kind.__eq__ for kind in (tuple, list))
+    are_alike = type(left).__eq__ is type(right).__eq__ in _ITEMWISE
     if are_alike and len(left) == len(right):
         pairs = zip(left, right, strict=True)
         return negation(any_of(tracer, (negation(truth(tracer, _equals(tracer, *pair))) for pair in pairs)))

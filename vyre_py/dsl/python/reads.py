@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import builtins
 import functools
 import operator
 import struct
@@ -51,7 +51,7 @@ def fingerprint(value: Any) -> Hashable:
         return Identity(value.__self__), Identity(getattr(value, "__func__", None)), value.__name__
     if _is_array(value):
         return kind, *_array_contents(value)
-    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen and is_users(kind):
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False) and is_users(kind):
         return kind, *map(fingerprint, attributes_of(value).items())
     return Identity(value)
 
@@ -110,7 +110,7 @@ class Reads:
         if name in (free := function.__code__.co_freevars):
             return self._read(_cell_contents, (function.__closure__ or ())[free.index(name)])
         found = self._read(dict.get, function.__globals__, name, MISSING)
-        return self._read(dict.get, function.__builtins__, name, MISSING) if found is MISSING else found
+        return self._read(dict.get, vars(builtins), name, MISSING) if found is MISSING else found
 
     def attribute(self, thing: object, name: str) -> Any:
         """Or MISSING."""
@@ -134,8 +134,6 @@ class Reads:
             self._read(tuple, thing)
         elif isinstance(thing, dict | MappingProxyType):
             self._read(_mapping_contents, thing)
-        elif _is_array(thing):
-            self._read(_array_contents, thing)
         elif isinstance(thing, FunctionType) and is_users(thing):
             self._read(_FUNCTION_PARTS, thing)
         elif isinstance(thing, _WRAPPERS):
@@ -159,6 +157,9 @@ class Reads:
             return tuple(thing)
         if isinstance(thing, dict):
             return _mapping_contents(thing)
+        if _is_array(thing) or hasattr(type(thing), "tolist"):  # not before now, for its shape alone may be wanted
+            self._read(_array_contents if _is_array(thing) else _AS_LIST, thing)
+            return ()
         if isinstance(thing, FunctionType):
             return self._named_by(thing) if is_users(thing) else (getattr(thing, "__wrapped__", None),)
         if isinstance(thing, type):
@@ -181,4 +182,5 @@ class Reads:
         return (*found, *self._read(_FUNCTION_PARTS, function))
 
 
+_AS_LIST = operator.methodcaller("tolist")
 _FUNCTION_PARTS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
