@@ -22,6 +22,13 @@ def seconds(descriptor, target, repeats=3):
     return min(once() for _ in range(repeats))
 
 
+def slowdown(small, large, target):
+    """Taken in turns and for equally long, so that a machine whose speed drifts affects both alike."""
+    return statistics.median(
+        seconds(large, target, 1) / statistics.mean(seconds(small, target, 1) for _ in range(10)) for _ in range(5)
+    )
+
+
 def peak_bytes(descriptor, target):
     tracemalloc.start()
     vy.compile(descriptor, target)
@@ -92,6 +99,6 @@ def report(shared):
     for label, build in {"flat": flat, "branchy": branchy, "nested, 12 and 120 deep": nested}.items():
         small, large = build(12), build(120)
         growth = large.total_ops() / small.total_ops()
-        ratios = [[f(large, target) / f(small, target) / growth for f in (seconds, peak_bytes)] for target in TARGETS]
-        cells = ("{:.2f}, {:.2f}".format(*pair) for pair in ratios)
+        ratios = [(slowdown(small, large, t), peak_bytes(large, t) / peak_bytes(small, t)) for t in TARGETS]
+        cells = (f"{slower / growth:.2f}, {larger / growth:.2f}" for slower, larger in ratios)
         print(f"  {label:44}{large.total_ops():7}" + "".join(f"{cell:>22}" for cell in cells))
