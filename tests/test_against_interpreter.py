@@ -10,10 +10,10 @@ from tests.sim.interpreter import cases
 from vyre_py.targets import TARGETS
 
 
+@pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", cases.NAMES)
-def test_values(name, device):
-    for optimize in (False, True):
-        cases.case(name).check(compiled(device=device, optimize=optimize))
+def test_values(name, optimize, device):
+    cases.case(name).check(compiled(device=device, optimize=optimize))
 
 
 @pytest.mark.parametrize("name", cases.NAMES[::5])

@@ -23,7 +23,9 @@ class TestNamed:
 """
 MARK = "// A vyre_py golden file. Update it rather than edit it."
 UPDATE, PRUNE = "--vyre-golden-update", "--vyre-golden-prune"
-both_ways = pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
+both_ways = pytest.mark.parametrize(
+    "workers", [[], pytest.param(["-n2"], marks=pytest.mark.sweep)], ids=["alone", "xdist"]
+)
 
 
 @pytest.fixture
@@ -68,6 +70,7 @@ def test_missing_update_pass_change_orphan(project, workers):
     assert (status, "2 removed" in printed, len(goldens(project))) == (0, True, 4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("options", "addition"),
     [

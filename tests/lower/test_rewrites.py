@@ -206,7 +206,7 @@ def with_constant_operands(case, row):
     return replace(descriptor, body=replace(descriptor.body, ops=body, literals=literals))
 
 
-@pytest.mark.parametrize("rows", [3, pytest.param(40, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("rows", [1, pytest.param(40, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", [n for n in cases.NAMES if ("32-" in n or "64-" in n) and "with_constants" not in n])
 def test_folding_gives_what_running_gives(name, rows):
     case = cases.case(name)

@@ -79,7 +79,7 @@ def test_scalars_of_every_size_reach_their_offsets(any_device):
         (vy.bf16, ml_dtypes.bfloat16, 1.5),
         (vy.u64, np.uint64, 2**64 - 1),
         (vy.i32, np.int32, np.int64(-(2**31))),
-        (vy.boolean, np.uint32, True),
+        (vy.boolean, np.bool_, True),
     ]
     types, dtypes, values = zip(*cases, strict=True)
     outs = [np.zeros(1, dtype) for dtype in dtypes]
