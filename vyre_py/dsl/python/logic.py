@@ -57,7 +57,7 @@ def either(tracer: Tracer, test: Value | bool, then: Callable[[], Any], otherwis
     return defined(result)
 
 
-def any_of(tracer: Tracer, truths: Iterable[Value | bool]) -> Value | bool:
+def any_of(truths: Iterable[Value | bool]) -> Value | bool:
     """For truths that cost nothing to find, so that there is no need to stop at the first."""
     unknown = []
     for each in truths:
@@ -76,7 +76,7 @@ def _equals(tracer: Tracer, left: Any, right: Any) -> Any:
     are_alike = type(left).__eq__ is type(right).__eq__ in _ITEMWISE
     if are_alike and len(left) == len(right):
         pairs = zip(left, right, strict=True)
-        return negation(any_of(tracer, (negation(truth(tracer, _equals(tracer, *pair))) for pair in pairs)))
+        return negation(any_of(negation(truth(tracer, _equals(tracer, *pair))) for pair in pairs))
     if (isinstance(left, Value) or isinstance(right, Value)) and (left is None or right is None):
         return False
     return tracer.run(operate, operator.eq, left, right)
@@ -100,9 +100,9 @@ def _is_in(tracer: Tracer, needle: Any, items: Any) -> Value | bool:
     is_span = isinstance(items, range | Range) and isinstance(items.step, int) and items.step == 1
     if is_span and isinstance(needle, Value) and needle.type.is_integer:
         outside = operate(operator.lt, needle, items.start), operate(operator.ge, needle, items.stop)
-        return negation(any_of(tracer, outside))
+        return negation(any_of(outside))
     if isinstance(items, tuple | list) or isinstance(needle, Value):
-        return any_of(tracer, (truth(tracer, _equals(tracer, needle, each)) for each in tracer.iterate(items)))
+        return any_of(truth(tracer, _equals(tracer, needle, each)) for each in tracer.iterate(items))
     return bool(tracer.run(operator.contains, items, needle))
 
 

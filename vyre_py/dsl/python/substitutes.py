@@ -75,7 +75,7 @@ def _any(tracer: Tracer, items: Any, /, *, looks_for: bool = True) -> Any:
     truths = (truth(tracer, each) for each in tracer.iterate(items))
     matches = truths if looks_for else map(negation, truths)
     if not isinstance(items, Iterator):
-        return any_of(tracer, matches)
+        return any_of(matches)
     flow, end = tracer.flow, tracer.flow.target()
     for match in matches:
         if match is True:
