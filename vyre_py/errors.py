@@ -101,9 +101,8 @@ class VerifyFailure(VyreError):
     _remedy: ClassVar[str] = "correct the descriptor; `errors` has every fault, each with its own fix"
 
     def __init__(self, errors: Sequence[VyreError]) -> None:
-        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
         count = f"{len(errors)} error{'s' * (len(errors) != 1)}"
-        super().__init__(f"{self._subject} has {count}:\n{listing}", fix=self._remedy)
+        super().__init__(f"{self._subject} has {count}:\n{listing(errors)}", fix=self._remedy)
         #: What `verify` found.
         self.errors = errors
 
@@ -177,6 +176,11 @@ class SimulationError(VyreError):
 
     def _name_source(self, source: object) -> None:
         VyreError.__init__(self, self.problem, fix=self.fix, where=f"{source}, {self.where}")
+
+
+def listing(errors: Sequence[VyreError]) -> str:
+    """The first few, a line each."""
+    return "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
 
 
 def suggest(given: str, valid: Iterable[str]) -> str:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from ..errors import EmitError, VyreError
+from ..errors import EmitError, VyreError, listing
 from .model import Unit, Variant, variant
 
 if TYPE_CHECKING:
     from . import findings
-
-_ERRORS_SHOWN = 20
 
 
 class VerifyErrorKind(Variant):
@@ -165,8 +163,7 @@ def rejection_of(errors: list[VerifyError]) -> EmitError:
     first = errors[0]
     problem, fix, where = first.problem, first.fix, first.where
     if len(errors) > 1:
-        listing = "".join(f"  {error}\n" for error in errors[:_ERRORS_SHOWN])
-        problem, where = f"the descriptor has {len(errors)} errors:\n{listing}", ""
+        problem, where = f"the descriptor has {len(errors)} errors:\n{listing(errors)}", ""
         fix = "correct each of them; `verify` lists them all"
     rejection: EmitError
     if isinstance(first.kind, UndeclaredSlot | InvalidBinding):

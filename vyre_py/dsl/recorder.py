@@ -146,9 +146,9 @@ class Recorder:
         for use, operand in zip(spec.operand_kinds(kind), operands, strict=True):
             if isinstance(operand, BindingSlot):
                 bindings.append(operand)
-                if use in (WRITTEN, UPDATED) and not operand.is_writable:
-                    raise misuse(f"buffer {operand.name!r} is read-only", 'declare it with access="read_write"')
                 if use in (WRITTEN, UPDATED):
+                    if not operand.is_writable:
+                        raise misuse(f"buffer {operand.name!r} is read-only", 'declare it with access="read_write"')
                     self.written_slots.add(operand.slot)
                 if use in (READ, UPDATED) and operand.visibility is BindingVisibility.WriteOnly:
                     raise misuse(f"buffer {operand.name!r} is write-only", 'declare it with access="read_write"')

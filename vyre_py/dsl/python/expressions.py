@@ -9,7 +9,6 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from ...errors import suggest
-from ..buffers import Buffer
 from ..lines import misuse
 from ..values import Value
 from . import calls, functions, statements
@@ -67,11 +66,10 @@ def apply(tracer: Tracer, op: ast.AST, *operands: Any) -> Any:
 
 
 def checked_key(container: Any, key: Any) -> Any:
-    if isinstance(key, Value) and not isinstance(container, Buffer):
-        kind = type(container).__name__
-        if isinstance(container, Sequence | dict) or hasattr(container, "__array_interface__"):
-            fix = "index it with a constant, as in `for j in vy.unroll(range(4))`, or use a buffer"
-            raise misuse(f"the index of this {kind} is unknown until the kernel runs", fix)
+    is_pythons = isinstance(container, Sequence | dict) or hasattr(container, "__array_interface__")
+    if isinstance(key, Value) and is_pythons:
+        fix = "index it with a constant, as in `for j in vy.unroll(range(4))`, or use a buffer"
+        raise misuse(f"the index of this {type(container).__name__} is unknown until the kernel runs", fix)
     return key
 
 
@@ -187,9 +185,10 @@ def _generate(tracer: Tracer, node: _Comprehension) -> Iterator[Any]:
 
     def inside(read: Callable[..., Any], *arguments: Any) -> Any:
         outer, tracer.frame = tracer.frame, frame
-        result = read(tracer, *arguments)
-        tracer.frame = outer
-        return result
+        try:
+            return read(tracer, *arguments)
+        finally:
+            tracer.frame = outer
 
     def passes(test: ast.expr) -> bool:
         if isinstance(is_kept := inside(condition, test), Value):

@@ -39,16 +39,16 @@ def negation(is_true: Value | bool) -> Value | bool:
 
 
 def either(tracer: Tracer, test: Value | bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """The value of one of two expressions, of which only that one is evaluated."""
+    """Reads the arm that is taken, or both if that is unknown, and gives its value."""
     if not isinstance(test, Value):
         return then() if test else otherwise()
 
     def arm(read: Callable[[], Any]) -> Any:
-        place = tracer.frame, tracer.line
+        line = tracer.line
         try:
             return read()
         except NeverReturns:
-            tracer.frame, tracer.line = place
+            tracer.line = line
             return None
 
     result = tracer.flow.branch(test, lambda: arm(then), lambda: arm(otherwise))

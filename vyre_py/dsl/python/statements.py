@@ -6,6 +6,7 @@ import ast
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..operators import Number
 from ..recorder import Block
 from ..values import Value, as_value
 from . import calls, expressions, functions
-from .logic import NeverReturns, negation
+from .logic import NeverReturns, either, negation
 from .loops import Loop, for_loop, while_loop
 from .source import own_nodes
 from .state import Frame, defined
@@ -27,13 +28,11 @@ from .untyped import is_number
 
 
 def execute(tracer: Tracer, nodes: Sequence[ast.stmt]) -> None:
-    frame, line = tracer.frame, tracer.line
+    line = tracer.line
     for node in nodes:
         tracer.line = node.lineno
-        try:
+        with suppress(NeverReturns):
             _EXECUTORS.get(type(node), expressions.refuse)(tracer, node)
-        except NeverReturns:
-            tracer.frame = frame
         if not tracer.flow.is_live:
             break
     tracer.line = line
@@ -127,16 +126,9 @@ def _delete(tracer: Tracer, node: ast.Delete) -> None:
         tracer.run(_home(tracer, target.id).variables.pop, target.id)
 
 
-def _when(tracer: Tracer, test: Value | bool, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
-    if isinstance(test, Value):
-        tracer.flow.branch(test, then, otherwise)
-    else:
-        (then if test else otherwise)()
-
-
 def _if(tracer: Tracer, node: ast.If) -> None:
     test = expressions.condition(tracer, node.test)
-    _when(tracer, test, lambda: execute(tracer, node.body), lambda: execute(tracer, node.orelse))
+    either(tracer, test, lambda: execute(tracer, node.body), lambda: execute(tracer, node.orelse))
 
 
 def _loop(tracer: Tracer, node: ast.For | ast.While) -> Loop:
@@ -152,11 +144,9 @@ def _for(tracer: Tracer, node: ast.For) -> None:
 
 def _while(tracer: Tracer, node: ast.While) -> None:
     def test() -> Value | bool:
-        frame = tracer.frame
         try:
             return expressions.condition(tracer, node.test)
         except NeverReturns:
-            tracer.frame = frame
             return True
 
     while_loop(_loop(tracer, node), test)
@@ -195,7 +185,7 @@ def _assert(tracer: Tracer, node: ast.Assert) -> None:
         _fail(tracer, f"assertion failed: {message}")
 
     if __debug__:
-        _when(tracer, negation(expressions.condition(tracer, node.test)), fail, lambda: None)
+        either(tracer, negation(expressions.condition(tracer, node.test)), fail, lambda: None)
 
 
 def _raise(tracer: Tracer, node: ast.Raise) -> None:
