@@ -10,6 +10,7 @@ from tests.corpus import RUNNABLE, check_run, descriptor_of, each_case, read_cas
 from tests.kernels import AMD, assembles
 
 
+@pytest.mark.sweep
 @each_case(*RUNNABLE)
 def test_interpreter(name):
     case = read_case(name)

@@ -168,6 +168,7 @@ def test_lower_gives_printable_typed_ops():
     assert re.search(r"v\d+: f32 = fma v\d+, v\d+, v\d+", str(vy.lower.lower(saxpy(), "sm_80")))
 
 
+@pytest.mark.sweep
 def test_output_does_not_depend_on_the_hash_seed():
     program = (
         "import vyre_py as vy; from examples.gemm import gemm; from tests.random_descriptors import program_from_seed\n"

@@ -91,6 +91,7 @@ def test_nothing_is_pruned_after_a_filtered_or_failed_run(project, options, addi
     assert len(before) == 6
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "conftest",
     [
@@ -107,6 +108,7 @@ def test_nothing_is_pruned_however_a_test_is_left_out(project, conftest):
     assert (run(project, UPDATE, PRUNE)[0], len(goldens(project))) == (0, 5)
 
 
+@pytest.mark.sweep
 def test_a_doctest_does_not_own_the_folder_named_like_its_module(project):
     edit(project / "kernels.py", "def scale(factor):", "def scale(factor):\n    '>>> pass'")
     (project / "goldens/kernels").mkdir(parents=True)
@@ -138,6 +140,7 @@ def test_only_a_tests_last_attempt_counts(project):
     assert b", 101;" in snapshot(project / "goldens")["test_kernels/test_flaky.sm_80.ptx"]
 
 
+@pytest.mark.sweep
 def test_a_deleted_modules_goldens_are_orphans_but_an_unrun_modules_are_not(project):
     (project / "test_more.py").write_text(TESTS)
     run(project, UPDATE)

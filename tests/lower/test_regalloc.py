@@ -196,6 +196,7 @@ def reads_along_a_path(blocks, regclass, seed):
     return reads
 
 
+@pytest.mark.sweep
 def test_spilled_code_fits_and_reads_the_same_values():
     limits = {LANE: Limit(26, LANE_SLOT, transfer), WAVE: Limit(26, WAVE_SLOT, transfer)}
     spilling = 0

@@ -15,6 +15,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", cases.CASES)
 def test_kernel(name, chip):

@@ -18,6 +18,7 @@ def one_workgroup_at_a_time_backwards(descriptor, *arguments, grid):
         launch(descriptor, *arguments, grid=grid, workgroups=[workgroup])
 
 
+@pytest.mark.sweep
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(programs())
 def test_programs_are_valid_and_have_one_answer(program):
@@ -42,6 +43,7 @@ def sample():
     return [program_from_seed(seed) for seed in range(300)]
 
 
+@pytest.mark.sweep
 def test_programs_reach_their_ops_and_no_approximate_one():
     ran = Counter()
     for program in sample():
