@@ -1,6 +1,6 @@
 #!/bin/sh
-# Everything that needs an NVIDIA GPU. $PYTHON needs the dependencies, but not vyre_py itself or pytest-xdist.
-# Every step runs even if one before it failed, because time on a GPU is scarce.
+# Everything that needs an NVIDIA GPU. $PYTHON needs the dependencies, pytest and pytest-xdist, but not vyre_py itself.
+# The arguments choose among the steps. Each runs even if one before it failed, because time on a GPU is scarce.
 set -u
 
 PYTHON=${PYTHON:-python3}
@@ -12,13 +12,24 @@ cd "$(dirname "$0")/.." || exit 1
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
 unset VYRE_DEVICE
 
-failed=
-step() {
-    name=$1
-    shift
-    printf '\n== %s\n' "$name"
-    "$@" || failed="$failed $name"
+tests() {
+    # This -m replaces the default one, which leaves out the sweeps. The folder left out needs jsonschema, and no GPU.
+    "$PYTHON" -m pytest -q -n auto --tb=short -m gpu --ignore tests/descriptor
 }
+
+sanitize() {
+    if ! command -v compute-sanitizer >/dev/null; then
+        echo "skipped: compute-sanitizer is not on PATH"
+        return
+    fi
+    # The bindings look up functions that a driver may lack; a failure that matters raises in the test.
+    compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+        "$PYTHON" -m pytest -q --tb=short -m gpu tests/examples
+}
+
+memcheck() { sanitize memcheck; }
+racecheck() { sanitize racecheck; }
+benchmark() { "$PYTHON" -m benchmarks gpu; }
 
 "$PYTHON" -m vyre_py.cli targets || exit 1
 
@@ -35,20 +46,15 @@ except DeviceError as error:
     sys.exit(f"gpu_check: this needs an NVIDIA GPU of sm_80 or later: {error.problem}")
 END
 
-# This -m replaces the default one, which leaves out the sweeps. The folder left out needs jsonschema, and no GPU.
-step tests "$PYTHON" -m pytest -q -m gpu --ignore tests/descriptor
-
-if command -v compute-sanitizer >/dev/null; then
-    for tool in memcheck racecheck; do
-        # The bindings look up functions that a driver may lack; a failure that matters raises in the test.
-        step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
-            "$PYTHON" -m pytest -q -m gpu tests/examples
-    done
-else
-    printf '\n== memcheck and racecheck are skipped: compute-sanitizer is not on PATH\n'
-fi
-
-step benchmarks "$PYTHON" -m benchmarks
+[ $# -gt 0 ] || set -- tests memcheck racecheck benchmark
+failed=
+for step; do
+    printf '\n== %s\n' "$step"
+    case $step in
+    tests | memcheck | racecheck | benchmark) "$step" || failed="$failed $step" ;;
+    *) echo "gpu_check: the steps are tests, memcheck, racecheck and benchmark" >&2 && exit 2 ;;
+    esac
+done
 
 if [ -n "$failed" ]; then
     echo "gpu_check: failed:$failed" >&2
