@@ -1,5 +1,12 @@
 # What `__init__.py` resolves lazily, for type checkers and editors.
-from . import emit_amdgcn as emit_amdgcn, emit_ptx as emit_ptx, golden as golden, lower as lower
+from . import (
+    emit_amdgcn as emit_amdgcn,
+    emit_ptx as emit_ptx,
+    golden as golden,
+    kernels as kernels,
+    lower as lower,
+    tile as tile,
+)
 from .descriptor import (
     AtomicOp as AtomicOp,
     BindingLayout as BindingLayout,

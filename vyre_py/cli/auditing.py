@@ -33,7 +33,7 @@ def add_commands(commands: Any) -> None:
 def _audit(options: argparse.Namespace) -> int:
     from ..runtime.findings import findings_of
 
-    descriptor = sources.load_descriptor(options.source)
+    descriptor = sources.load_descriptor(options.source, options.target)
     findings = findings_of(descriptor, compile_source(options, descriptor), bool(options.optimize), options.without)
     if options.json:
         header = {"format_version": _FORMAT_VERSION, "kernel": descriptor.id, "target": options.target}

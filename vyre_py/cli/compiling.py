@@ -86,7 +86,7 @@ def _emit(options: argparse.Namespace) -> int:
         problem = f"{wanted!r} is not a stage for {options.target}"
         options.refuse_usage(f"argument --stage: {problem}. Fix: use one of {', '.join(names)}, or all.")
     text, shown, times = "", "", {}
-    for stage, seconds in timed_stages(sources.load_descriptor(options.source), settings):
+    for stage, seconds in timed_stages(sources.load_descriptor(options.source, options.target), settings):
         times[stage.name] = seconds
         if stage.name == wanted:
             text = stage.show()
@@ -132,7 +132,7 @@ def _verify(options: argparse.Namespace) -> int:
 
 
 def _build(options: argparse.Namespace) -> int:
-    kernel = compile_source(options, sources.load_descriptor(options.source))
+    kernel = compile_source(options, sources.load_descriptor(options.source, options.target))
     stem, suffix = as_file_stem(sources.source_name(options.source)), platform_of(kernel.target).binary_suffix
     binary = options.output or Path(f"{stem}.{kernel.target}{suffix}")
     abi = options.abi or binary.parent / f"{binary.stem}.abi.json"

@@ -62,7 +62,7 @@ def _counts(text: str) -> list[int]:
 def _run(options: argparse.Namespace) -> int:
     from .npy import read_arguments, write_results
 
-    descriptor = sources.load_descriptor(options.source)
+    descriptor = sources.load_descriptor(options.source, options.target)
     parameters = signature_of(resolve(descriptor)).parameters
     arguments, inputs = read_arguments(parameters, options.arguments)
     launch = {"grid": options.grid, "element_count": options.element_count, "max_steps": options.max_steps}

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..descriptor import KernelDescriptor
 from ..errors import DescriptorError, GoldenError, VyreError, suggest
-from ..runtime.kernel import build_descriptor
+from ..runtime.kernel import PerTarget, build_source, descriptor_of
 
 HELP = "file.json, - for standard input, or file.py:name"
 
@@ -34,13 +34,13 @@ def source_name(source: str) -> str:
     return name or ("kernel" if source == "-" else path.stem)
 
 
-def load_descriptor(source: str) -> KernelDescriptor:
-    return _checked(_load(source), source)
+def load_descriptor(source: str, target: str = "sm_80") -> KernelDescriptor:
+    return descriptor_of(_checked(_load(source), source), target)
 
 
-def load_named(sources: Sequence[str]) -> dict[str, KernelDescriptor]:
+def load_named(sources: Sequence[str]) -> dict[str, KernelDescriptor | PerTarget]:
     """Kernels by name. Here a source may also be a folder of JSON files, or name a dict of kernels."""
-    kernels: dict[str, KernelDescriptor] = {}
+    kernels: dict[str, KernelDescriptor | PerTarget] = {}
     homes: dict[str, str] = {}
     ours = set(sys.modules)
     for source in (each for given in sources for each in _expand(given)):
@@ -81,9 +81,9 @@ def _expand(source: str) -> list[str]:
     return files
 
 
-def _checked(found: object, source: str) -> KernelDescriptor:
-    if not isinstance(found, KernelDescriptor):
-        fix = "name a @kernel, a KernelDescriptor, a KernelBuilder, or a function with no arguments that gives one"
+def _checked(found: object, source: str) -> KernelDescriptor | PerTarget:
+    if not isinstance(found, KernelDescriptor | PerTarget):
+        fix = "name a @kernel, a tile program, a KernelDescriptor, a KernelBuilder, or a function that gives one"
         raise DescriptorError(f"it is a {type(found).__name__}, not a kernel", where=source, fix=fix)
     return found
 
@@ -101,8 +101,8 @@ def _load(source: str) -> Any:
         if name not in members:
             public = [each for each in members if not each.startswith("_")]
             raise DescriptorError(f"it defines no {name!r}", where=str(path), fix=suggest(name, public))
-        found = build_descriptor(members[name])
-        return {key: build_descriptor(each) for key, each in found.items()} if isinstance(found, Mapping) else found
+        found = build_source(members[name])
+        return {key: build_source(each) for key, each in found.items()} if isinstance(found, Mapping) else found
 
 
 def _execute(path: Path) -> dict[str, Any]:

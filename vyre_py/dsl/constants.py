@@ -56,13 +56,13 @@ class Constant(Number):
         return float_bits(self.number, width) if self.type.is_float else int(self.number) % (1 << width)
 
     def bitcast(self, type: DType) -> Constant:
-        _check(KernelOpKind.Bitcast(checked_dtype(type).data_type), (self,))
+        gives_boolean(KernelOpKind.Bitcast(checked_dtype(type).data_type), (self,))
         if type in SMALL_FLOATS:
             return Constant(_format(type).number(self.bits), type)
         return Constant(bits_float(self.bits, type.bits), type) if type.is_float else _result(self.bits, type)
 
     def _computed(self, kind: Any, operands: Sequence[Any]) -> Constant:
-        is_test = _check(kind, operands)
+        is_test = gives_boolean(kind, operands)
         name = getattr(kind, "op", kind).variant_name
         return _result(fold(name, self.type, *(each.number for each in operands)), boolean if is_test else self.type)
 
@@ -75,8 +75,8 @@ class Constant(Number):
         return _result(self.number, dtype)
 
 
-def _check(kind: KernelOpKind, operands: Sequence[Number]) -> bool:
-    """Refuses what the op would refuse of values. Says whether it gives a boolean."""
+def gives_boolean(kind: KernelOpKind, operands: Sequence[Number]) -> bool:
+    """Also refuses what the op would refuse of values."""
     rule = spec_of(kind).rule
     assert rule
     try:

@@ -14,7 +14,7 @@ from ..errors import BuildError, DescriptorError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NOT_THE_USER = (f"{__package__}.", "vyre_py.jit.", "contextlib")
+_NOT_THE_USER = (f"{__package__}.", "vyre_py.jit.", "vyre_py.tile.", "vyre_py.kernels.", "contextlib")
 _READER = f"{__package__}.python."
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow")
 _OPERATORS = (

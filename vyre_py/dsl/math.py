@@ -14,7 +14,6 @@ from ..descriptor import BinOp, KernelOpKind, UnOp
 from .dtypes import DType, boolean, f32, f64, i64, integer_range, integer_type, u32, u64
 from .flags import Flags, named_flags
 from .operators import Number, Operand, as_integer, as_numbers, as_unsigned, choose, compute, power, rounding, unify
-from .values import Value
 
 __all__ = [
     "abs_diff",
@@ -80,8 +79,8 @@ def _call(formula: Callable[..., Number], *operands: Operand, fastmath: Flags | 
     flags = None if fastmath is None else named_flags(fastmath)
     if not any(isinstance(each, Number) for each in operands):
         return formula(*map(_widest(operands), operands)).number
-    value = next((each for each in operands if isinstance(each, Value)), None)
-    with nullcontext() if value is None or flags is None else value._recorder.flagged(flags):
+    unknown = next((each for each in operands if isinstance(each, Number) and each.number is None), None)
+    with nullcontext() if unknown is None or flags is None else unknown._flagged(flags):
         return formula(*operands)
 
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
-from ..descriptor import BinOp, KernelOpKind, UnOp
+from ..descriptor import BinOp, FastMath, KernelOpKind, UnOp
 from .dtypes import DType, boolean, i32, integer_type, promote, u32
 from .lines import misuse, refusing_other_operators
 
@@ -216,6 +217,10 @@ class Number:
         raise NotImplementedError
 
     def _converted(self, dtype: DType) -> Self:
+        raise NotImplementedError
+
+    def _flagged(self, flags: tuple[FastMath, ...]) -> AbstractContextManager[Any]:
+        """Within it, ops on this number have these flags."""
         raise NotImplementedError
 
     def bitcast(self, type: DType) -> Self:

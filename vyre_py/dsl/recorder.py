@@ -171,6 +171,15 @@ class Recorder:
             self._fast_math = outer
 
     @contextmanager
+    def at_top_level(self) -> Iterator[None]:
+        """What is written inside goes before the outermost block that is open."""
+        bodies, self._bodies = self._bodies, self._bodies[:1]
+        try:
+            yield
+        finally:
+            self._bodies = bodies
+
+    @contextmanager
     def child(self, kind: KernelOpKind, operands: Sequence[int], *, always_runs: bool = False) -> Iterator[None]:
         """Records a body, then the op that enters it. If the block raises, neither is kept."""
         parent = self._bodies[-1]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import NoReturn
 
-from ..descriptor import KernelOpKind, LiteralValue
+from ..descriptor import FastMath, KernelOpKind, LiteralValue
 from ..descriptor.value_types import F32, Family, promoted
 from .constants import Constant, constant
 from .dtypes import BYTE_FLOATS, VALUE_TYPES, DType, boolean, checked_dtype, promote as promote, u8
@@ -83,6 +84,9 @@ class Value(Scoped, Number):
 
     def _converted(self, dtype: DType) -> Value:
         return convert(self, dtype)
+
+    def _flagged(self, flags: tuple[FastMath, ...]) -> AbstractContextManager[None]:
+        return self._recorder.flagged(flags)
 
 
 def id_in(recorder: Recorder, value: Value) -> Id:

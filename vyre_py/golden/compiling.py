@@ -18,6 +18,7 @@ from ..errors import EmitError, GoldenError, VyreError
 from ..lower.names import as_comment
 from ..lower.passes import make_options
 from ..runtime.back_ends import compile_descriptor
+from ..runtime.kernel import PerTarget, descriptor_of
 from ..targets import find_target
 from .dialects import as_comments, dialect_of
 
@@ -26,6 +27,7 @@ _REFUSED = "Refused: "
 _OPS_WORTH_A_PROCESS = 3000
 #: Each kernel costs about this many ops besides its own.
 _OPS_OF_OVERHEAD = 10
+_OPS_OF_A_TILE_PROGRAM = 500
 
 
 class Settings(NamedTuple):
@@ -38,39 +40,42 @@ def is_refusal(text: str) -> bool:
     return text.startswith(as_comments(_REFUSED))
 
 
-def texts_for(settings: Settings, descriptor: KernelDescriptor) -> list[str] | VyreError:
+def texts_for(settings: Settings, source: KernelDescriptor | PerTarget) -> list[str] | VyreError:
     """One for each target. A kernel that no target could compile is a failure, never a refusal."""
     try:
-        return [_text(descriptor, target, settings) for target in settings.targets]
+        return [_text(source, target, settings) for target in settings.targets]
     except VyreError as error:
         return error
 
 
-def _text(descriptor: KernelDescriptor, target: str, settings: Settings) -> str:
+def _text(source: KernelDescriptor | PerTarget, target: str, settings: Settings) -> str:
+    options = make_options(target, settings.optimize, settings.ulp_budget)
     try:
-        return compile_descriptor(descriptor, make_options(target, settings.optimize, settings.ulp_budget)).text
+        return compile_descriptor(descriptor_of(source, target), options).text
     except EmitError as refusal:
-        resolve(descriptor)
+        if isinstance(source, KernelDescriptor):
+            resolve(source)
         # The place is left out, because any edit to the kernel would move it.
         dialect, reason = dialect_of(target), as_comment(f"{type(refusal).__name__}: {refusal.problem}")
         return f"{dialect.comment} {_REFUSED}{reason}\n{dialect.empty_module.format(find_target(target))}"
 
 
 def compile_all(
-    descriptors: Sequence[KernelDescriptor], settings: Settings, jobs: int | None
+    sources: Sequence[KernelDescriptor | PerTarget], settings: Settings, jobs: int | None
 ) -> Iterator[list[str] | VyreError]:
     """In order. With no `jobs`, it takes as many processes as there are cores and the work is worth."""
     if jobs is None:
-        work = sum(each.total_ops() + _OPS_OF_OVERHEAD for each in descriptors) * len(settings.targets)
+        sizes = (each.total_ops() if isinstance(each, KernelDescriptor) else _OPS_OF_A_TILE_PROGRAM for each in sources)
+        work = sum(size + _OPS_OF_OVERHEAD for size in sizes) * len(settings.targets)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         jobs = min(cores, work // _OPS_WORTH_A_PROCESS)
-    jobs, compile_one = min(jobs, len(descriptors)), partial(texts_for, settings)
+    jobs, compile_one = min(jobs, len(sources)), partial(texts_for, settings)
     if jobs <= 1:
-        yield from map(compile_one, descriptors)
+        yield from map(compile_one, sources)
         return
     pool = ProcessPoolExecutor(jobs, initializer=_serve_the_parent)
     try:
-        yield from pool.map(compile_one, descriptors)
+        yield from pool.map(compile_one, sources)
     except BrokenProcessPool:
         raise GoldenError("a compiling process died", fix="run with one job, to see why") from None
     finally:

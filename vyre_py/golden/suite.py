@@ -12,7 +12,7 @@ from ..descriptor import KernelDescriptor
 from ..errors import GoldenError, VyreError
 from ..files import write_files
 from ..lower.passes import make_options
-from ..runtime.kernel import build_descriptor
+from ..runtime.kernel import PerTarget, build_source
 from ..targets import ComputeCapability
 from . import store
 from .compiling import Settings, compile_all, is_refusal
@@ -81,11 +81,11 @@ def make_settings(targets: Targets, optimize: bool, ulp_budget: int | None) -> S
     return Settings(names, bool(optimize), ulp_budget)
 
 
-def as_descriptor(name: object, kernel: Any) -> KernelDescriptor:
+def as_source(name: object, kernel: Any) -> KernelDescriptor | PerTarget:
     if not isinstance(name, str) or not name:
         raise GoldenError(f"{name!r} cannot name a golden", fix="use a string that is not empty")
-    found = build_descriptor(kernel)
-    if not isinstance(found, KernelDescriptor):
+    found = build_source(kernel)
+    if not isinstance(found, KernelDescriptor | PerTarget):
         fix = "give a KernelDescriptor, a KernelBuilder, or a function with no arguments that returns one"
         raise GoldenError(f"it is a {type(found).__name__}, not a kernel to compile", where=name, fix=fix)
     return found
@@ -102,11 +102,11 @@ def expected_texts(
         raise GoldenError("there are no kernels", fix="give a dict of names and kernels")
     if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise GoldenError(f"{jobs!r} is not a number of jobs", fix="use 1 or more")
-    descriptors = [as_descriptor(name, kernel) for name, kernel in kernels.items()]
+    sources = [as_source(name, kernel) for name, kernel in kernels.items()]
     paths = {name: [store.path_of(folder, name, target) for target in settings.targets] for name in kernels}
     store.check_clashes(((path, repr(name)) for name in paths for path in paths[name]), store.listing(folder))
     texts: dict[Path, str | VyreError] = {}
-    for result, places in zip(compile_all(descriptors, settings, jobs), paths.values(), strict=True):
+    for result, places in zip(compile_all(sources, settings, jobs), paths.values(), strict=True):
         texts.update({places[0]: result} if isinstance(result, VyreError) else zip(places, result, strict=True))
         if on_progress:
             on_progress()

@@ -27,8 +27,8 @@ def check_golden(
     config, settings = ledger.config, suite.make_settings(target, optimize, ulp_budget)
     if name is None:
         name = ".".join([*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), test.name])
-    descriptor = suite.as_descriptor(name, kernel)  # before the name is a key, for it may be anything
-    texts = suite.expected_texts({name: descriptor}, ledger.folder_of(test.path), settings)
+    source = suite.as_source(name, kernel)  # before the name is a key, for it may be anything
+    texts = suite.expected_texts({name: source}, ledger.folder_of(test.path), settings)
     for (path, text), each in zip(texts.items(), settings.targets, strict=False):
         if isinstance(text, VyreError):
             raise text

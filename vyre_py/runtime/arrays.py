@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,9 @@ class Array:
     address: int
     #: None for raw bytes, which suit any type.
     dtype: np.dtype[Any] | None
+    shape: tuple[int, ...]
+    #: In bytes.
+    strides: tuple[int, ...]
     size_in_bytes: int
     #: The addresses [start, end) that its elements lie within.
     start: int
@@ -43,9 +47,23 @@ class Array:
     def overlaps(self, other: Array) -> bool:
         return self.is_on_device == other.is_on_device and max(self.start, other.start) < min(self.end, other.end)
 
+    def viewed(self, shape: Sequence[int], strides: Sequence[int]) -> Array:
+        """The same elements under other indices."""
+        assert self.dtype
+        view = _describe(self.label, self.address, self.dtype, shape, strides, self.is_writable, self.owner)
+        view.is_on_device, view.producer_stream = self.is_on_device, self.producer_stream
+        return view
+
+    def pretended(self, shape: Sequence[int]) -> Array:
+        """As a new array of its type would lie, for choosing a kernel. It has no memory."""
+        assert self.dtype
+        array = _describe(self.label, 0, self.dtype, shape, None, True, None)
+        array.is_on_device = True
+        return array
+
 
 def is_array(argument: Any) -> bool:
-    if isinstance(argument, np.ndarray | bytearray | bytes) or hasattr(argument, "__dlpack__"):
+    if isinstance(argument, np.ndarray | bytearray | bytes | Array) or hasattr(argument, "__dlpack__"):
         return True
     # The class comes first, because the interface is often a property, which may raise to say why it cannot share.
     return hasattr(type(argument), "__cuda_array_interface__") or hasattr(argument, "__cuda_array_interface__")
@@ -56,6 +74,8 @@ def as_array(argument: Any, label: str, stream: int, platform: Platform | None =
     if not is_array(argument):
         fix = "pass a NumPy array, a bytearray, or an array with DLPack or __cuda_array_interface__"
         raise LaunchError(f"expected an array, got a {type(argument).__name__}", where=label, fix=fix)
+    if isinstance(argument, Array):
+        return copy.copy(argument)
     if isinstance(argument, bytearray | bytes):
         array = as_array(np.frombuffer(argument, np.uint8), label, stream)
         array.dtype = None
@@ -120,7 +140,8 @@ def _describe(
             start, end = start + min(reach, 0), end + max(reach, 0)
             is_contiguous &= length == 1 or stride == packed
             packed *= length
-    return Array(label, address, dtype, size, start, end, is_contiguous, is_writable, owner)
+    strides = strides or [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    return Array(label, address, dtype, (*shape,), (*strides,), size, start, end, is_contiguous, is_writable, owner)
 
 
 def host_bytes(start: int, end: int) -> np.ndarray[Any, np.dtype[np.uint8]]:
@@ -128,6 +149,15 @@ def host_bytes(start: int, end: int) -> np.ndarray[Any, np.dtype[np.uint8]]:
     if start == end:
         return np.empty(0, np.uint8)
     return np.frombuffer(memoryview((ctypes.c_ubyte * (end - start)).from_address(start)), np.uint8)
+
+
+def host_view(array: Array, *, is_written: bool) -> np.ndarray[Any, Any]:
+    if array.is_on_device:
+        raise LaunchError("NumPy cannot reach an array on a GPU", where=array.label, fix="copy it to the host")
+    if is_written and not array.is_writable:
+        raise LaunchError("the array is read-only, and is written", where=array.label, fix="pass a writable array")
+    memory = host_bytes(array.start, array.end).data
+    return np.ndarray(array.shape, array.dtype, memory, array.address - array.start, array.strides)
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,13 @@ class HasDescriptor(Protocol):
     def descriptor(self) -> KernelDescriptor: ...
 
 
+class PerTarget(ABC):
+    """A source whose descriptor depends on the target."""
+
+    @abstractmethod
+    def descriptor(self, target: str | ComputeCapability = "sm_80") -> KernelDescriptor: ...
+
+
 @dataclass(frozen=True, slots=True)
 class LaunchResult:
     #: "cuda", "hip", "sim" or "interpreter".
@@ -40,22 +48,24 @@ class LaunchResult:
     counters: Counters | None = None
 
 
-def descriptor_of(source: KernelDescriptor | HasDescriptor) -> KernelDescriptor:
+def descriptor_of(source: KernelDescriptor | HasDescriptor, target: str = "sm_80") -> KernelDescriptor:
+    if isinstance(source, PerTarget):
+        return source.descriptor(target)
     make = getattr(source, "descriptor", None)
     return make() if callable(make) else source  # type: ignore[return-value]
 
 
-def build_descriptor(source: Any) -> Any:
-    """As `descriptor_of`, but the source may also be a function that makes it."""
-    if not callable(source) or hasattr(source, "descriptor"):
-        return descriptor_of(source)
-    try:
-        inspect.signature(source).bind()
-    except (TypeError, ValueError):
-        name = getattr(source, "__name__", repr(source))
-        fix = "call it yourself, or wrap it in a function that takes none"
-        raise DescriptorError("the function needs arguments", where=name, fix=fix) from None
-    return descriptor_of(source())
+def build_source(source: Any) -> Any:
+    """Calls a function that makes a kernel, and gives the kernel's descriptor unless that depends on the target."""
+    if callable(source) and not hasattr(source, "descriptor"):
+        try:
+            inspect.signature(source).bind()
+        except (TypeError, ValueError):
+            name = getattr(source, "__name__", repr(source))
+            fix = "call it yourself, or wrap it in a function that takes none"
+            raise DescriptorError("the function needs arguments", where=name, fix=fix) from None
+        source = source()
+    return source if isinstance(source, PerTarget) else descriptor_of(source)
 
 
 class Kernel:
@@ -149,7 +159,7 @@ def compile(
     options = make_options(
         target, optimize, ulp_budget, max_registers=max_registers, without=without, line_info=line_info
     )
-    return Kernel(compile_descriptor(descriptor_of(source), options))
+    return Kernel(compile_descriptor(descriptor_of(source, options.target.name), options))
 
 
 class LoadedKernel:

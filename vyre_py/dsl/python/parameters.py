@@ -53,7 +53,11 @@ def place_of(function: FunctionType) -> str:
     return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
 
 
-def parameters_of(function: FunctionType) -> tuple[Parameter, ...]:
+def parameters_of(
+    function: FunctionType, kinds: Any = DType | BufferType | Const, described: str = _KINDS
+) -> tuple[Parameter, ...]:
+    """Each must be annotated with one of the kinds."""
+
     def refuse(problem: str, fix: str) -> BuildError:
         return BuildError(f"parameter `{name}` {problem}", where=place_of(function), fix=fix)
 
@@ -65,13 +69,13 @@ def parameters_of(function: FunctionType) -> tuple[Parameter, ...]:
         try:
             kind = eval(kind, function.__globals__, _names_around(function)) if isinstance(kind, str) else kind
         except (NameError, AttributeError, SyntaxError, TypeError) as error:
-            raise refuse(f"has an annotation that cannot be evaluated ({error})", f"use {_KINDS}") from None
+            raise refuse(f"has an annotation that cannot be evaluated ({error})", f"use {described}") from None
         kind = Const() if kind is Const else kind
-        if not isinstance(kind, DType | BufferType | Const):
+        if not isinstance(kind, kinds):
             problem = (
                 "has no annotation" if kind is declared.empty else f"is annotated {inspect.formatannotation(kind)}"
             )
-            raise refuse(problem, f"give it {_KINDS}")
+            raise refuse(problem, f"give it {described}")
         parameters.append(Parameter(name, kind, declared))
     return tuple(parameters)
 

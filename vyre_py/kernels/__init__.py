@@ -1,0 +1,9 @@
+"""Ready kernels, each one tile program for every target. They follow PyTorch's conventions.
+
+Their exponentials, reciprocals and reciprocal square roots use `afn`: the hardware's approximate instructions.
+"""
+
+from .products import attention, matmul
+from .rows import gelu, layernorm, rmsnorm, softmax, std
+
+__all__ = ["attention", "gelu", "layernorm", "matmul", "rmsnorm", "softmax", "std"]

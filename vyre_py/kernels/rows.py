@@ -1,0 +1,157 @@
+"""Kernels that take each row, or each element, on its own. They compute in f32."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from .. import tile
+from ..dsl import math as vy
+from ..dsl.dtypes import DType, f32
+from ..errors import LaunchError
+from ..runtime.arrays import Array
+from ..tile import Tile
+from ..tile.transforms.streaming import MAX_RESIDENT
+from .calling import FLOATS, Job, ReadyKernel, Request
+from .views import axis_names, merged, with_axis
+
+_FAST = ("afn", "contract")
+#: A workgroup takes enough short rows to have about this many bytes.
+_BLOCK_BYTES = 4096
+_F32_EPSILON = 2.0**-23
+
+
+def _mean(x: Tile) -> Tile:
+    """Dividing exactly gives a row of equal numbers a mean equal to them."""
+    total, length = x.sum(keepdims=True), f32(x.shape[-1])
+    if isinstance(x.shape[-1], int) and x.shape[-1].bit_count() == 1:
+        return total / length
+    inverse = 1 / length
+    estimate = total * inverse
+    mean: Tile = vy.fma(vy.fma(-estimate, length, total), inverse, estimate)
+    return mean
+
+
+def _softmax(x: Tile) -> Tile:
+    weights: Tile = vy.exp(x - x.max(keepdims=True))
+    return weights * (1 / weights.sum(keepdims=True))
+
+
+def _rmsnorm(x: Tile, eps: Tile, gamma: Tile | None = None, beta: Tile | None = None) -> Tile:
+    y: Tile = x * vy.rsqrt((x * x).mean(keepdims=True) + eps)
+    y = y if gamma is None else y * gamma
+    return y if beta is None else y + beta
+
+
+def _layernorm(x: Tile, eps: Tile, **weights: Tile) -> Tile:
+    return _rmsnorm(x - _mean(x), eps, **weights)
+
+
+def _std(x: Tile, count: Tile) -> Tile:
+    centred = x - _mean(x)
+    deviation: Tile = vy.sqrt((centred * centred).sum(keepdims=True) * vy.reciprocal(count), fastmath=())
+    return deviation
+
+
+def _gelu(x: Tile) -> Tile:
+    half = 0.5 * x
+    y: Tile = half * vy.erf(x * math.sqrt(0.5)) + half
+    return y
+
+
+def _gelu_tanh(x: Tile) -> Tile:
+    """(1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel for negative x."""
+    factor = -2 * math.sqrt(2 / math.pi) * math.log2(math.e)
+    y: Tile = x / (1 + vy.exp2(x * (x * x * (0.044715 * factor) + factor)))
+    return y
+
+
+@functools.cache
+def _row_program(
+    formula: Callable[..., Tile],
+    dtype: DType,
+    rank: int,
+    length: int | str,
+    others: tuple[tuple[str, DType | None], ...],
+) -> tile.Program:
+    """Each of the others is a vector of the given type, or else an f32 scalar."""
+    outer = axis_names(rank - 1)
+    at_once = max(_BLOCK_BYTES * 8 // dtype.bits >> (length - 1).bit_length(), 1) if isinstance(length, int) else 1
+
+    def body(x: tile.Tensor, out: tile.Tensor, **given: Any) -> None:
+        place = tile.grid(*x.shape[:-2], (x.shape[-2], at_once))
+        values = {name: given[name] if kind is None else f32(given[name][:]) for name, kind in others}
+        out[place] = formula(f32(x[place]), **values)
+
+    parameters = {
+        "x": tile.Tensor[dtype, *outer, length],
+        **{name: f32 if kind is None else tile.Tensor[kind, length] for name, kind in others},
+        "out": tile.Tensor[dtype, *outer, 1 if formula is _std else length],
+    }
+    return tile.Program(formula.__name__.lstrip("_"), parameters, body, fastmath=_FAST)
+
+
+def _row_job(request: Request, formula: Callable[..., Tile], x: Any, vectors: dict[str, Any], **scalars: Any) -> Job:
+    source, dtype = request.read(x, "x", FLOATS, least_rank=1)
+    *outer, length = source.shape
+    read = {name: request.read(each, name, (dtype, f32)) for name, each in vectors.items() if each is not None}
+    for array, _ in read.values():
+        if array.shape != (length,):
+            raise LaunchError(f"its shape is {array.shape}", where=array.label, fix=f"pass one of {(length,)}")
+    out, _ = request.result(tuple(outer) if formula is _std else source.shape, (dtype,))
+    source, out = merged([source, with_axis(out, len(outer)) if formula is _std else out], len(outer))
+    others = (*((name, kind) for name, (_, kind) in read.items()), *((name, None) for name in scalars))
+    program = _row_program(
+        formula, dtype, len(source.shape), length if 0 < length <= MAX_RESIDENT else "length", others
+    )
+    return Job(program, [source, *(array for array, _ in read.values()), *scalars.values(), out])
+
+
+@ReadyKernel
+def softmax(request: Request, x: Any) -> Job:
+    """Along the last axis."""
+    return _row_job(request, _softmax, x, {})
+
+
+@ReadyKernel
+def layernorm(request: Request, x: Any, gamma: Any = None, beta: Any = None, *, eps: float = 1e-5) -> Job:
+    """`(x - mean) / sqrt(variance + eps) * gamma + beta`, along the last axis. The variance divides by its length."""
+    return _row_job(request, _layernorm, x, {"gamma": gamma, "beta": beta}, eps=eps)
+
+
+@ReadyKernel
+def rmsnorm(request: Request, x: Any, gamma: Any = None, *, eps: float | None = None) -> Job:
+    """`x / sqrt(mean(x * x) + eps) * gamma`, along the last axis. `eps` defaults to f32's."""
+    return _row_job(request, _rmsnorm, x, {"gamma": gamma}, eps=_F32_EPSILON if eps is None else eps)
+
+
+@ReadyKernel
+def std(request: Request, x: Any, *, correction: float = 1) -> Job:
+    """The standard deviation along the last axis, which it drops. The variance divides by `length - correction`."""
+    if not isinstance(correction, numbers.Real):
+        raise LaunchError(f"{correction!r} is not a number", where="`correction`", fix="pass 1, or 0 as NumPy does")
+    length = request.read(x, "x", FLOATS, least_rank=1)[0].shape[-1]
+    return _row_job(request, _std, x, {}, count=max(length - correction, 0))
+
+
+@functools.cache
+def _element_program(formula: Callable[[Tile], Tile], dtype: DType, rank: int) -> tile.Program:
+    def body(x: tile.Tensor, out: tile.Tensor) -> None:
+        place = tile.grid(*x.shape[:-1], (x.shape[-1], _BLOCK_BYTES * 8 // dtype.bits))
+        out[place] = formula(f32(x[place]))
+
+    tensor = tile.Tensor[dtype, *axis_names(rank - 1), "length"]
+    return tile.Program(formula.__name__.lstrip("_"), {"x": tensor, "out": tensor}, body, fastmath=_FAST)
+
+
+@ReadyKernel
+def gelu(request: Request, x: Any, *, approximate: str = "none") -> Job:
+    """`x * (1 + erf(x / sqrt(2))) / 2` or, with `approximate="tanh"`, its usual stand-in."""
+    if approximate not in ("none", "tanh"):
+        raise LaunchError(f"{approximate!r} is not a choice", where="`approximate`", fix='use "none" or "tanh"')
+    source, dtype = request.read(x, "x", FLOATS)
+    arrays: list[Array] = merged([source, request.result(source.shape, (dtype,))[0]], len(source.shape))
+    return Job(_element_program(_gelu if approximate == "none" else _gelu_tanh, dtype, len(arrays[0].shape)), arrays)

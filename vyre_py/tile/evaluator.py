@@ -1,0 +1,213 @@
+"""Runs a tile program in NumPy, a workgroup at a time. Each op computes in f64, and rounds once to its own type."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dsl.constants import Constant
+from ..dsl.dtypes import BYTE_FLOATS, DType, boolean
+from ..dsl.operators import compute
+from ..errors import LaunchError
+from ..runtime.scalars import numpy_type
+from . import ops
+from .ir import Block, Dim, Module, Op
+
+Array = np.ndarray[Any, Any]
+
+_ON_ANY: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Negate": np.negative,
+    "Abs": np.abs,
+    "Min": np.fmin,
+    "Max": np.fmax,
+    "Eq": np.equal,
+    "Ne": np.not_equal,
+    "Lt": np.less,
+    "Le": np.less_equal,
+    "BitAnd": np.bitwise_and,
+    "BitOr": np.bitwise_or,
+    "BitXor": np.bitwise_xor,
+    "LogicalNot": np.logical_not,
+}
+#: An op that is in neither table is computed an element at a time, as it is on constants.
+_ON_FLOATS: dict[str, Callable[..., Any]] = {
+    **_ON_ANY,
+    **{name: getattr(np, name.lower()) for name in ("Exp", "Exp2", "Log", "Log2", "Sqrt", "Tanh", "Reciprocal")},
+    "Div": np.divide,
+    "Fma": lambda x, y, z: x * y + z,
+    "InverseSqrt": lambda x: 1 / np.sqrt(x),
+    "Erf": np.vectorize(math.erf, otypes=[float]),
+}
+_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.fmax, "min": np.fmin}
+
+
+def array_type(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(bool) if dtype is boolean else numpy_type(dtype.data_type)
+
+
+def evaluate(module: Module, arguments: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+    """The tensors change only if it succeeds."""
+    copies = {name: np.array(arguments[name]) for name in module.written}
+    machine = _Machine(module, {**arguments, **copies}, sizes)
+    with np.errstate(all="ignore"):
+        for machine.workgroup in itertools.product(*(range(0, machine.length(n), step) for n, step in module.grid)):
+            machine.run(module.body)
+    for name, copy in copies.items():
+        arguments[name][...] = copy
+
+
+def _wide(array: Array) -> Array:
+    return array if array.dtype.kind in "biu" else array.astype(np.float64)
+
+
+class _Machine:
+    def __init__(self, module: Module, arguments: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+        self.arguments, self.sizes = arguments, sizes
+        self.stored = {name: np.zeros(arguments[name].shape, bool) for name in module.written}
+        self.workgroup: Sequence[int] = ()
+        self.values: dict[object, Array] = {}
+
+    def length(self, dim: Dim) -> int:
+        return dim if isinstance(dim, int) else self.sizes[dim]
+
+    def shape(self, op: Op) -> tuple[int, ...]:
+        return tuple(map(self.length, op.results[0].dims))
+
+    def run(self, block: Block | None, *params: Any) -> list[Array]:
+        assert block
+        self._define(block.params, params)
+        for op in block.ops:
+            results = getattr(self, f"_{op.kind}")(op, *(self.values[arg] for arg in op.args))
+            self._define(op.results, results if isinstance(results, list) else [results])
+        return [self.values[tile] for tile in block.yields]
+
+    def _define(self, tiles: Sequence[Any], arrays: Sequence[Any]) -> None:
+        for tile, array in zip(tiles, arrays, strict=True):
+            self.values[tile] = np.asarray(array).astype(array_type(tile.type), copy=False)
+
+    def _constant(self, op: Op) -> Any:
+        return op.attr.number
+
+    def _size(self, op: Op) -> int:
+        return self.sizes[op.attr]
+
+    def _scalar(self, op: Op) -> Any:
+        return self.arguments[op.attr]
+
+    def _workgroup(self, op: Op) -> Any:
+        return self.workgroup[op.attr]
+
+    def _iota(self, op: Op) -> Array:
+        return np.arange(*self.shape(op))
+
+    def _window(self, op: Op, starts: Sequence[Array], verb: str) -> tuple[Any, Any]:
+        """Where the part that exists lies, in the tensor and in the tile."""
+        name, there, here = op.attr.tensor, list[int | slice](), list[slice]()
+        for start, dim, size in zip(starts, op.attr.lengths, self.arguments[name].shape, strict=True):
+            first = int(start.astype(np.int32))
+            if dim is not None:
+                low = max(first, 0)
+                high = max(min(first + self.length(dim), size), low)
+                there.append(slice(low, high))
+                here.append(slice(low - first, high - first))
+            elif 0 <= first < size:
+                there.append(first)
+            else:
+                fix = "keep a single position inside its axis; only spans are clipped"
+                raise LaunchError(f"`{name}` has no position {first} on an axis of {size}", where=op.line, fix=fix)
+        if name in self.stored and self.stored[name][tuple(there)].any():
+            fix = "store each element once, and keep the tile in place of loading it again"
+            raise LaunchError(f"an element of `{name}` is {verb} after it was stored", where=op.line, fix=fix)
+        return tuple(there), tuple(here)
+
+    def _load(self, op: Op, *starts: Array) -> Array:
+        (there, here), tensor = self._window(op, starts, "loaded"), self.arguments[op.attr.tensor]
+        tile = np.zeros(self.shape(op), tensor.dtype)
+        tile[here] = tensor[there]
+        return tile
+
+    def _store(self, op: Op, *args: Array) -> list[Array]:
+        there, here = self._window(op, args[:-1], "stored")
+        self.arguments[op.attr.tensor][there] = args[-1][here]
+        self.stored[op.attr.tensor][there] = True
+        return []
+
+    def _elementwise(self, op: Op, *args: Array) -> Any:
+        name, source, result = op.attr.name, op.args[0].type, op.results[0].type
+        if name == "Select":
+            return np.where(*args)
+        if name == "Bitcast":
+            return args[0].view(array_type(result))
+        is_saturating = result in BYTE_FLOATS or (source.is_float and result.is_integer)
+        if name == "Convert" and not is_saturating:
+            return args[0].astype(np.float32) if result.is_float and result.bits < 32 else args[0]
+        if function := (_ON_FLOATS if source.is_float else _ON_ANY).get(name):
+            return function(*map(_wide, args))
+
+        def one(*numbers: Any) -> Any:
+            constants = [Constant(number, arg.type) for number, arg in zip(numbers, op.args, strict=True)]
+            return (result(constants[0]) if name == "Convert" else compute(op.attr.kind, *constants)).number
+
+        numbers = np.frompyfunc(one, len(args), 1)(*map(_wide, args))
+        return np.array(numbers, np.float64 if result.is_float else array_type(result))
+
+    def _broadcast(self, op: Op, source: Array) -> Array:
+        shape, kept = self.shape(op), [axis for axis in op.attr if axis is not None]
+        source = source.squeeze(tuple(own for own, axis in enumerate(op.attr) if axis is None))
+        added = [axis for axis in range(len(shape)) if axis not in kept]
+        return np.broadcast_to(np.expand_dims(source.transpose(np.argsort(kept)), added), shape)
+
+    def _reduce(self, op: Op, source: Array) -> Any:
+        name, axis, _ = op.attr
+        initial = ops.identity(name, op.args[0].type).number
+        return _REDUCERS[name].reduce(_wide(source), axis, keepdims=True, initial=initial)
+
+    def _matmul(self, op: Op, a: Array, b: Array, sums: Array) -> Any:
+        return _wide(a) @ _wide(b) + sums
+
+    def _attention(self, op: Op, *args: Array) -> Any:
+        scores, values = _scores(dict(zip(op.attr.operands, args, strict=True))), _wide(args[2])
+        top = scores.max(1, keepdims=True, initial=np.finfo(float).min)
+        weights = np.exp(scores - top)
+        total = weights.sum(1, keepdims=True)
+        return weights @ values / np.where(total == 0, 1, total)
+
+    def _blocked_attention(self, op: Op, *args: Array) -> list[Array]:
+        named = dict(zip(op.attr.operands, args, strict=True))
+        unit = 1 if "mask" in named and op.args[op.attr.operands.index("mask")].type.is_float else math.log(2)
+        scores = _scores(named) / unit
+        top = np.fmax(named["maximum"], np.fmax.reduce(scores.astype(np.float32), 1, keepdims=True))
+        weights = np.exp((scores.astype(np.float32) - _wide(top)) * unit)
+        shrink = np.exp((_wide(named["maximum"]) - top) * unit)
+        total = named["sum"] * shrink + weights.sum(1, keepdims=True)
+        return [named["accumulator"] * shrink + weights @ _wide(named["v"]), top, total]
+
+    def _loop(self, op: Op, stop: Array, *initial: Array) -> list[Array]:
+        carried = list(initial)
+        for start in range(0, int(stop), op.attr):
+            carried = self.run(op.body, start, *carried)
+        return carried
+
+    def _when(self, op: Op, condition: Array, *values: Array) -> list[Array]:
+        return self.run(op.body, *values) if condition else list(values)
+
+
+def _scores(named: Mapping[str, Array]) -> Array:
+    scores = _wide(named["q"]) @ _wide(named["k"]).T * _wide(named["scale"])
+    if (mask := named.get("mask")) is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + _wide(mask)
+    keys = np.arange(scores.shape[1]) + int(named.get("first_key", 0))
+    if "key_count" in named:
+        scores = np.where(keys < named["key_count"], scores, -np.inf)
+    if "causal_from" in named:
+        queries = np.arange(len(scores))[:, None] + int(named["causal_from"].astype(np.int32))
+        scores = np.where(keys <= queries, scores, -np.inf)
+    result: Array = scores
+    return result

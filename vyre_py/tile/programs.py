@@ -1,0 +1,239 @@
+"""`Program`: a tile program as its users hold it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, overload
+
+import numpy as np
+
+from ..descriptor import KernelDescriptor
+from ..dsl.dtypes import DType
+from ..dsl.flags import Flags, named_flags
+from ..dsl.lines import misuse
+from ..dsl.python.parameters import parameters_of
+from ..errors import LaunchError, suggest
+from ..runtime.arrays import host_view
+from ..runtime.at_hand import target_at_hand
+from ..runtime.kernel import Kernel, LaunchResult, PerTarget, compile
+from ..runtime.platforms import platform_of
+from ..runtime.scalars import pack_scalar
+from ..runtime.streams import choose_stream
+from ..targets import ComputeCapability, find_target
+from . import ops
+from .arguments import Assumptions, Binding
+from .editing import Handle
+from .evaluator import array_type, evaluate
+from .ir import Module, Parameter
+from .printer import print_module
+from .spread.writer import write_descriptor
+from .tensors import Tensor, TensorType
+from .transforms.schedule import scheduled
+from .transforms.streaming import DEPTH, stream
+from .verify import verify
+
+_KINDS = 'a type such as `vy.f32` or `tile.Tensor[vy.f16, "rows", 64]`'
+_SIMULATED = "sm_80"
+_MAX_STAGES = 8
+
+
+class Program(PerTarget):
+    """What one workgroup does, over whole tiles. `str` prints it. `@tile.program` makes one from annotations."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: Mapping[str, Any],
+        body: Callable[..., None],
+        *,
+        warps: int | None = None,
+        stages: int | None = None,
+        fastmath: Flags = (),
+        multiples: Mapping[str, int] | None = None,
+    ) -> None:
+        """`body` is called once, with each parameter as a keyword."""
+        module = Module(name, [_parameter(*each) for each in parameters.items()])
+        _configure(module, warps, stages, multiples or {})
+        self._adopt(module)
+        with ops.writing(ops.Cursor(module.body, module.body.ops, named_flags(fastmath))):
+            for each in module.parameters.values():
+                if each.dims is None:
+                    ops.add("scalar", (), each.name, ((), each.type))
+            if body(**self.parameters) is not None:
+                raise misuse(f"`{name}` returns something", "store results into a tensor, as in out[rows, :] = y")
+
+    def _adopt(self, module: Module) -> Program:
+        self._module, self._revision = module, module.revision
+        self._block_lengths: Mapping[str, Sequence[int]] | None = None
+        self._kernels: dict[tuple[str, Assumptions], tuple[Kernel, Module]] = {}
+        return self
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Its tensors and scalars, for use in a handle's `update`."""
+        scalars = {op.attr: op.results[0] for op in self._module.body.ops if op.kind == "scalar"}
+        return {
+            name: scalars[name] if name in scalars else Tensor(each) for name, each in self._module.parameters.items()
+        }
+
+    def copy(self) -> Program:
+        """Transforms work in place, so this is how to keep an original."""
+        return _holding(self._module.copy())
+
+    def find_all(self, kind: str) -> list[Handle]:
+        return [Handle(op) for op in self._module.body.walk() if op.kind == kind]
+
+    def find(self, kind: str) -> Handle:
+        """Its one op of a kind, such as "attention" or "matmul"."""
+        found = self.find_all(kind)
+        if len(found) != 1:
+            kinds = sorted({op.kind for op in self._module.body.walk()})
+            fix = "use `find_all`" if found else suggest(str(kind), kinds)
+            raise misuse(f"`{self._module.name}` has {len(found)} ops of kind {kind!r}", fix)
+        return found[0]
+
+    def verify(self) -> None:
+        """Raises BuildError at the first op whose operands are missing, or have the wrong shapes or types."""
+        verify(self._module)
+
+    def evaluate(self, *arguments: Any) -> None:
+        """Runs it in NumPy, on host arrays, with no compiling."""
+        binding, values = Binding(self._module, arguments), dict[str, Any]()
+        for name, dtype, dims in self._module.parameters.values():
+            if dims is None:
+                packed = pack_scalar(binding.values[name], dtype.data_type, f"argument {name!r}")
+                values[name] = np.frombuffer(packed, array_type(dtype))[0]
+            else:
+                values[name] = host_view(binding.arrays[name], is_written=name in self._module.written)
+        evaluate(self._module, values, binding.sizes)
+
+    def specialize(self, *arguments: Any) -> Program:
+        """A copy that assumes what a launch would of these arguments: their strides, alignment and round lengths."""
+        assumptions = self._assumptions(Binding(self._module, arguments, choose_stream(None, arguments)))
+        return _holding(assumptions.applied_to(self._module))
+
+    def descriptor(self, target: str | ComputeCapability = _SIMULATED) -> KernelDescriptor:
+        """Unless it is specialised, it takes dense arrays that start on 16 bytes."""
+        return write_descriptor(scheduled(self._module), find_target(target))
+
+    def compile(self, *arguments: Any, target: str | ComputeCapability | None = None, device: str = "auto") -> Kernel:
+        """The kernel that `launch` would run."""
+        name = choose_target(arguments, target, device)
+        return self._variant(Binding(self._module, arguments, choose_stream(None, arguments), platform_of(name)), name)[
+            0
+        ]
+
+    def launch(
+        self,
+        *arguments: Any,
+        target: str | ComputeCapability | None = None,
+        device: str = "auto",
+        stream: Any = None,
+        **simulating: Any,
+    ) -> LaunchResult:
+        """The arrays' shapes give the named lengths and the grid. The other options are those of `Kernel.launch`."""
+        for name in simulating.keys() - {"workgroups", "max_steps", "approximations"}:
+            raise LaunchError(
+                f"`launch` has no option `{name}`", fix="pass arguments by position; shapes give the grid"
+            )
+        name, handle = choose_target(arguments, target, device), choose_stream(stream, arguments)
+        binding = Binding(self._module, arguments, handle, platform_of(name))
+        kernel, specialized = self._variant(binding, name)
+        values = binding.kernel_arguments(specialized)
+        return kernel.launch(*values, grid=binding.workgroups, device=device, stream=handle, **simulating)
+
+    def _assumptions(self, binding: Binding) -> Assumptions:
+        if self._revision != self._module.revision:
+            self._adopt(self._module)
+        if self._block_lengths is None:
+            self._block_lengths = _block_lengths(scheduled(self._module))
+        return binding.assumptions(self._block_lengths)
+
+    def _variant(self, binding: Binding, target: str) -> tuple[Kernel, Module]:
+        key = target, self._assumptions(binding)
+        if key not in self._kernels:
+            module = key[1].applied_to(self._module)
+            self._kernels[key] = compile(write_descriptor(scheduled(module), find_target(target)), target), module
+        return self._kernels[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _holding, (self._module,)
+
+    def __str__(self) -> str:
+        return print_module(self._module)
+
+    def __repr__(self) -> str:
+        return f"<tile program {self._module.name!r}>"
+
+
+def _holding(module: Module) -> Program:
+    return object.__new__(Program)._adopt(module)
+
+
+def choose_target(arguments: Sequence[Any], target: str | ComputeCapability | None, device: str) -> str:
+    return find_target(target or target_at_hand(arguments, device) or _SIMULATED).name
+
+
+def _block_lengths(module: Module) -> dict[str, list[int]]:
+    """For each named length, those of the spans that are taken along it."""
+    found = defaultdict(list)
+    for op in module.body.walk():
+        if op.kind in ("load", "store"):
+            for dim, length in zip(module.dims_of(op.attr.tensor), op.attr.lengths, strict=True):
+                if isinstance(dim, str) and isinstance(length, int):
+                    found[dim].append(length)
+    return found
+
+
+def _parameter(name: str, kind: Any) -> Parameter:
+    if not isinstance(kind, DType | TensorType):
+        raise misuse(f"parameter `{name}` is declared {kind!r}", f"give it {_KINDS}")
+    return Parameter(name, kind, None) if isinstance(kind, DType) else Parameter(name, *kind)
+
+
+def _configure(module: Module, warps: Any, stages: Any, multiples: Mapping[str, Any]) -> None:
+    if warps is not None and (type(warps) is not int or warps < 1 or warps.bit_count() != 1):
+        raise misuse(f"{warps!r} is not a number of warps", "use a power of two")
+    if stages is not None and (type(stages) is not int or not 1 <= stages <= _MAX_STAGES):
+        raise misuse(f"{stages!r} is not a number of stages", f"use 1 to {_MAX_STAGES}")
+    for name in set(module.sizes).intersection(module.parameters):
+        raise misuse(f"`{name}` names both a parameter and a length", "rename one of them")
+    for name, multiple in multiples.items():
+        if name not in module.sizes:
+            raise misuse(f"no tensor has a length named {name!r}", suggest(str(name), module.sizes))
+        module.multiples[name] = ops.as_block(multiple)
+    module.warps, module.stages = warps, stages
+
+
+@overload
+def program(function: Callable[..., None], /) -> Program: ...
+@overload
+def program(
+    *,
+    name: str | None = None,
+    warps: int | None = None,
+    stages: int | None = None,
+    fastmath: Flags = (),
+    multiples: Mapping[str, int] | None = None,
+) -> Callable[[Callable[..., None]], Program]: ...
+def program(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+    """Makes a `Program` of a function, by calling it once. Its annotations declare the parameters."""
+
+    def decorate(function: Callable[..., None]) -> Program:
+        if not isinstance(function, FunctionType):
+            raise misuse(f"`tile.program` takes a function, not a {type(function).__name__}", "put it above a `def`")
+        parameters = {each.name: each.kind for each in parameters_of(function, DType | TensorType, _KINDS)}
+        return Program(name or function.__name__, parameters, function, **options)
+
+    return decorate if function is None else decorate(function)
+
+
+def stream_tiles(program: Program, *, depth: int = DEPTH) -> None:
+    """Turns whatever is too long to hold into loops over blocks. Matmuls take `depth` positions along k at a time."""
+    if not isinstance(program, Program):
+        raise misuse(f"`stream_tiles` takes a program, not {program!r}", "pass what `@tile.program` made")
+    step = ops.as_block(depth)
+    stream(program._module.copy(), step)  # on a copy first, because it may refuse part of the way through
+    stream(program._module, step)

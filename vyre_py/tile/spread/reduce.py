@@ -1,0 +1,56 @@
+"""A reduction: within each thread, then across the lanes of a subgroup, then across subgroups."""
+
+from __future__ import annotations
+
+import functools
+
+from ...descriptor import KernelOpKind, SubgroupReduceOp
+from ...dsl.values import Value, apply
+from .. import ops
+from ..ir import Reduction
+from .layouts import Offset, Step, clipped, moved, own_positions
+from .registers import Part
+from .scratch import Scratch
+from .staging import converted
+from .threads import Threads
+
+_ACROSS_LANES = {"sum": SubgroupReduceOp.Add, "max": SubgroupReduceOp.Max, "min": SubgroupReduceOp.Min}
+
+
+def reduce(threads: Threads, scratch: Scratch, reduction: Reduction, source: Part, lane_bits: int) -> Part:
+    """Afterwards every thread that had a share of a row has its result."""
+    (name, axis, flags), builder, layout = reduction, threads.builder, source.layout
+    kind, identity = KernelOpKind.BinOpKind(ops.COMBINERS[name]), ops.identity(name, source.type).number
+    shape = moved(source.shape, axis, 1 - source.shape[axis])
+    bits = [bit for bit, step in enumerate(layout) if step and step.axis == axis]
+    lanes, subgroups = [bit for bit in bits if bit < lane_bits], [bit for bit in bits if bit >= lane_bits]
+
+    def combined(x: Value, y: Value) -> Value:
+        with threads.recorder.flagged(flags):
+            return apply(kind, x, y)
+
+    def own_total(part: Part, offset: Offset) -> Value:
+        def term(at: int) -> Value:
+            value = part[moved(offset, axis, at)]
+            exists = threads.is_before(part.layout, axis, at, part.shape[axis])
+            return value if exists is None else builder.select(exists, value, threads.constant(identity, part.type))
+
+        return functools.reduce(combined, map(term, own_positions(part.layout, axis, part.shape[axis])))
+
+    def subgroup_total(offset: Offset) -> Value:
+        total = own_total(source, offset)
+        if len(lanes) == lane_bits:
+            return builder.reduce(_ACROSS_LANES[name], total)
+        for bit in lanes:
+            partner = threads.once(("partner", bit), lambda bit=bit: builder.lane_id() ^ 1 << bit)  # type: ignore[misc]
+            total = combined(total, builder.shuffle(total, partner))
+        return total
+
+    final = clipped(layout, shape)
+    partial = Part(final, shape, source.type, lambda offset: {offset: subgroup_total(offset)}).compute()
+    if not subgroups:
+        return partial
+    apart = tuple(Step(axis, 1 << subgroups.index(bit)) if bit in subgroups else step for bit, step in enumerate(final))
+    wide = moved(shape, axis, (1 << len(subgroups)) - 1)
+    gathered = converted(threads, scratch, Part(apart, wide, source.type, lambda at: {at: partial[at]}), final)
+    return Part(final, shape, source.type, lambda offset: {offset: own_total(gathered, offset)})

@@ -1,0 +1,85 @@
+"""What the whole kernel shares: the builder, and values that depend only on the thread and the arguments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ...descriptor import BinOp, KernelOpKind
+from ...dsl.builder import KernelBuilder
+from ...dsl.dtypes import DType, u32
+from ...dsl.values import Value, apply, as_value
+from .layouts import Layout, copy_bits, reach
+
+_KINDS = {op: KernelOpKind.BinOpKind(op) for op in (BinOp.Add, BinOp.BitAnd, BinOp.BitXor, BinOp.Shl, BinOp.Shr)}
+
+
+class Threads:
+    def __init__(self, builder: KernelBuilder) -> None:
+        self.builder, self.recorder = builder, builder._recorder
+        self.number = builder.local_id()
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Computes it outside every loop, just before it is first needed."""
+        if key not in self._made:
+            with self.recorder.at_top_level():
+                self._made[key] = make()
+        value: Value = self._made[key]
+        return value
+
+    def constant(self, number: float, dtype: DType = u32) -> Value:
+        return self.once((repr(number), dtype), lambda: as_value(self.recorder, dtype(number), dtype))
+
+    def plus(self, value: Value, number: int) -> Value:
+        return self._with(BinOp.Add, value, number) if number else value
+
+    def _with(self, op: BinOp, value: Value, number: int) -> Value:
+        return apply(_KINDS[op], value, self.constant(number, value.type))
+
+    def linear(self, images: Sequence[int], flipped: int = 0) -> Value:
+        """The xor of `flipped` and the image of each bit that is set in the thread's number."""
+        images = tuple(images)
+        if flipped:
+            return self.once((images, flipped), lambda: self._with(BinOp.BitXor, self.linear(images), flipped))
+        return self.once(images, lambda: self._linear(images))
+
+    def _linear(self, images: Sequence[int]) -> Value:
+        masks: dict[int, int] = defaultdict(int)
+        for bit, image in enumerate(images):
+            for place in range(image.bit_length()):
+                masks[place - bit] |= (image >> place & 1) << bit
+        terms = []
+        for shift, mask in masks.items():
+            if mask:
+                field = self._with(BinOp.BitAnd, self.number, mask)
+                terms.append(self._with(BinOp.Shl if shift > 0 else BinOp.Shr, field, abs(shift)) if shift else field)
+        return functools.reduce(operator.xor, terms) if terms else self.constant(0)
+
+    def position(self, layout: Layout, axis: int) -> Value:
+        """Where the thread's first element lies along the axis."""
+        return self.linear([step.distance if step and step.axis == axis else 0 for step in layout])
+
+    def is_before(self, layout: Layout, axis: int, offset: int, length: int) -> Value | None:
+        """Whether the thread's element at this offset lies within a length. None if that is so in every thread."""
+        if offset + reach(layout, axis) < length:
+            return None
+        room = max(length - offset, 0)
+        return self.once((layout, axis, room), lambda: self.position(layout, axis) < room)
+
+    def is_original(self, layout: Layout) -> Value | None:
+        """Of the threads that hold copies, only the first writes."""
+        copies = copy_bits(layout)
+        return self.once(("original", copies), lambda: self.number & copies == 0) if copies else None
+
+    def guarded(self, guard: Value | None) -> AbstractContextManager[None]:
+        return nullcontext() if guard is None else self.builder.if_(guard)
+
+
+def all_of(conditions: Iterable[Value | None]) -> Value | None:
+    tests = [each for each in conditions if each is not None]
+    return functools.reduce(operator.and_, tests) if tests else None

@@ -1,0 +1,178 @@
+"""Attention in two steps: a loop over blocks of keys, and then what each block does.
+
+The loop carries, for each query, the largest score so far, and the sum of the weights and of the weighted values
+relative to it. Scores are kept as powers of two, unless a float mask is added to them, which that scaling could overflow.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ...descriptor import BinOp, KernelOpKind
+from ...dsl import math as vy
+from ...dsl.dtypes import f32, i32, u32
+from .. import ops
+from ..editing import Handle, inserting, op_of, replace
+from ..ir import Arithmetic, Attending, Op
+from ..values import Tile
+from .slicing import Slicer
+
+#: The maximum starts here and not at -inf, so that a row with no key so far never computes inf - inf.
+_LOWEST = -float.fromhex("0x1.fffffep127")
+_LOG2E = math.log2(math.e)
+_DIVIDE, _MULTIPLY = KernelOpKind.BinOpKind(BinOp.Div), KernelOpKind.BinOpKind(BinOp.Mul)
+
+
+class TiledAttention(NamedTuple):
+    accumulator_fill: Handle
+    maximum_fill: Handle
+    sum_fill: Handle
+    loop: Handle
+    blocked_attention: Handle
+    final_scaling: Handle
+    #: None for f32.
+    last_truncation: Handle | None
+
+
+class DecomposedAttention(NamedTuple):
+    score_fill: Handle
+    first_matmul: Handle
+    row_maximum: Handle
+    partial_softmax: Handle
+    update: Handle
+    row_sum: Handle
+    #: None if the final scaling has been edited into something else.
+    reciprocal: Handle | None
+    #: None for f32.
+    truncation: Handle | None
+    accumulator_scaling: Handle
+    second_matmul: Handle
+
+
+def _handle(tile: Tile) -> Handle:
+    assert tile.op
+    return Handle(tile.op)
+
+
+def _filled(dims: tuple[int | str, ...], number: float) -> Tile:
+    return ops.stretched(ops.as_tile(number, f32), dims)
+
+
+def tile_attention(attention: Handle, *, keys: int | None = None) -> TiledAttention:
+    """Replaces an attention op with a loop that takes `keys` keys at a time, and consumes its handle."""
+    op = op_of(attention, "attention", "tile_attention")
+    step = op.attr.keys if keys is None else ops.as_block(keys)
+    named = dict(zip(op.attr.operands, op.args, strict=True))
+    (result,), whole, blocked = op.results, named["k"].dims[0], list[Op]()
+    column = (result.dims[0], 1)
+
+    def iteration(start: Tile, accumulator: Tile, maximum: Tile, total: Tile) -> list[Tile]:
+        slicer = Slicer(whole, start, step)
+        operands = {**named, "k": slicer.cut(named["k"], 0), "v": slicer.padded(named["v"], 0, 0), "first_key": start}
+        if "mask" in named:
+            operands["mask"] = slicer.cut(named["mask"], 1)
+        if not slicer.is_exact:
+            operands["key_count"] = ops.length(whole)
+        operands |= {"accumulator": accumulator, "maximum": maximum, "sum": total}
+        types = ((each.dims, f32) for each in (accumulator, maximum, total))
+        blocked.append(ops.add("blocked_attention", list(operands.values()), Attending(tuple(operands), step), *types))
+        return blocked[0].results
+
+    with inserting(op, line=op.line):
+        fills = _filled(result.dims, 0), _filled(column, _LOWEST), _filled(column, 0)
+        stop = ops.length(whole)
+        if "causal_from" in named:  # later blocks are wholly masked
+            stop = vy.minimum(stop, u32(vy.maximum(i32(named["causal_from"] + ops.length(result.dims[0])), 0)))
+        loop = ops.region("loop", stop, step, fills, iteration)
+        accumulator, _, total = loop.results
+        scaled = accumulator / vy.where(total == 0, 1, total)
+        final = result.type(scaled)
+    replace(op, [final], "tile_attention")
+    truncation = None if final is scaled else _handle(final)
+    return TiledAttention(*map(_handle, fills), Handle(loop), Handle(blocked[0]), _handle(scaled), truncation)  # type: ignore[call-arg]
+
+
+def decompose_tiled_attention(blocked_attention: Handle) -> DecomposedAttention:
+    """Replaces a blocked attention op with matmuls, reductions and arithmetic, and consumes its handle."""
+    op = op_of(blocked_attention, "blocked_attention", "decompose_tiled_attention")
+    named = dict(zip(op.attr.operands, op.args, strict=True))
+    q, k, v, mask = named["q"], named["k"], named["v"], named.get("mask")
+    is_additive = mask is not None and mask.type.is_float
+
+    def weight(difference: Tile) -> Tile:
+        result: Tile = vy.exp2(difference * _LOG2E if is_additive else difference, fastmath="afn")
+        return result
+
+    with inserting(op, line=op.line):
+        fill = _filled((q.dims[0], k.dims[0]), 0)
+        products = ops.matmul(q, k.T, fill)
+        if mask is not None and is_additive:
+            scores = vy.fma(products, named["scale"], f32(mask))
+        else:
+            scores = products * (named["scale"] * _LOG2E)
+            scores = scores if mask is None else vy.where(mask, scores, -math.inf)
+        scores = _without_hidden_keys(scores, named)
+        maximum = vy.maxnum(named["maximum"], scores.max(keepdims=True))
+        weights, update = weight(scores - maximum), weight(named["maximum"] - maximum)
+        total = vy.fma(named["sum"], update, weights.sum(keepdims=True))
+        narrow = v.type(weights)
+        shrunk = named["accumulator"] * update
+        accumulator = ops.matmul(narrow, v, shrunk)
+    reciprocal = _multiply_by_reciprocal(op)
+    replace(op, [accumulator, maximum, total], "decompose_tiled_attention")
+    return DecomposedAttention(
+        score_fill=_handle(fill),
+        first_matmul=_handle(products),
+        row_maximum=_handle(maximum),
+        partial_softmax=_handle(weights),
+        update=_handle(update),
+        row_sum=_handle(total),
+        reciprocal=reciprocal,
+        truncation=None if narrow is weights else _handle(narrow),
+        accumulator_scaling=_handle(shrunk),
+        second_matmul=_handle(accumulator),
+    )
+
+
+def _without_hidden_keys(scores: Tile, named: dict[str, Tile]) -> Tile:
+    """Only the last block, and those on the diagonal, pay for the test."""
+    (rows, keys), first = scores.dims, named["first_key"]
+    # Each is how many of the block's keys are seen: by the first query, and by each.
+    counts: list[tuple[Tile, Tile | None]] = []
+    if "key_count" in named:
+        counts.append((i32(named["key_count"] - first), None))
+    if "causal_from" in named:
+        counts.append((i32(named["causal_from"] + 1 - first), i32(ops.iota(rows))))
+    if not counts:
+        return scores
+
+    def hidden(scores: Tile) -> list[Tile]:
+        seen = [count if more is None else more[:, None] + count for count, more in counts]
+        return [vy.where(i32(ops.iota(keys)) < vy.minimum(seen[0], seen[-1]), scores, -math.inf)]
+
+    is_partial = vy.minimum(counts[0][0], counts[-1][0]) < i32(ops.length(keys))
+    return ops.region("when", is_partial, None, [scores], hidden).results[0]
+
+
+def _multiply_by_reciprocal(blocked: Op) -> Handle | None:
+    """The final scaling then divides once for each row. It stays the same op, so its handle stays good."""
+    outer = blocked.block.parent.ops if blocked.block.parent else []
+    accumulator = next(op for op in outer if op.body is blocked.block).results[0]
+    for op in outer:
+        if op.kind == "elementwise" and op.attr.kind == _DIVIDE and op.args[0] is accumulator:
+            divisor = op.args[1]
+            source = divisor.op.args[0] if divisor.op and divisor.op.kind == "broadcast" else divisor
+            with inserting(op, line=op.line):
+                reciprocal = vy.reciprocal(source, fastmath="afn")
+                op.args[1] = ops.stretched(reciprocal, divisor.dims)
+            op.attr = Arithmetic(_MULTIPLY)
+            return _handle(reciprocal)
+    return None
+
+
+def tile_and_decompose_attention(
+    attention: Handle, *, keys: int | None = None, only_tile: bool = False
+) -> tuple[TiledAttention, DecomposedAttention | None]:
+    tiled = tile_attention(attention, keys=keys)
+    return tiled, None if only_tile else decompose_tiled_attention(tiled.blocked_attention)

@@ -1,0 +1,103 @@
+"""Computes one block of a tile, by doing to blocks what made the whole."""
+
+from __future__ import annotations
+
+from ...dsl.lines import misuse
+from ...dsl.math import where
+from ...dsl.operators import Operand
+from ...errors import BuildError
+from .. import ops
+from ..ir import Dim, Op, Window
+from ..values import Tile
+
+#: For each axis of a result: the axis to cut in each operand, or None to take it whole.
+_MATMUL_AXES = ((0, None, 0), (None, 1, 1))
+
+
+def operand_axes(op: Op, axis: int) -> list[int | None] | None:
+    """The axis of each operand that runs along this one of the result. None if the op cannot be done in parts."""
+    if op.kind in ("elementwise", "reduce"):
+        return [axis] * len(op.args)
+    if op.kind == "broadcast":
+        own = op.attr.index(axis) if axis in op.attr else None
+        return [None if own is None or op.args[0].dims[own] == 1 else own]
+    if op.kind == "matmul":
+        return list(_MATMUL_AXES[axis])
+    return [None] * len(op.args) if op.kind in ("load", "iota") else None
+
+
+def ingredients(tile: Tile, axis: int) -> list[tuple[Tile, int]]:
+    """The tile and all that must be cut with it, each after what it is made of."""
+    found: dict[tuple[Tile, int], None] = {}
+    pending = [(tile, axis, False)]
+    while pending:
+        tile, axis, is_ready = pending.pop()
+        if is_ready:
+            found[tile, axis] = None
+        elif (tile, axis) not in found:
+            pending.append((tile, axis, True))
+            if tile.op and (axes := operand_axes(tile.op, axis)):
+                pending += [(arg, own, False) for arg, own in zip(tile.op.args, axes, strict=True) if own is not None]
+    return list(found)
+
+
+def can_cut(tile: Tile, axis: int) -> bool:
+    return all(each.op and operand_axes(each.op, own) is not None for each, own in ingredients(tile, axis))
+
+
+class Slicer:
+    """Cuts `step` positions from `start` on, out of axes whose length is `whole`."""
+
+    def __init__(self, whole: Dim, start: Tile, step: int) -> None:
+        self.whole, self.start, self.step = whole, start, step
+        self.module = start.block.module
+        self.is_exact = self.module.multiple(whole) % step == 0
+        self._made: dict[tuple[Tile, int], Tile] = {}
+
+    def cut(self, tile: Tile, axis: int) -> Tile:
+        """Past the axis's end, the block holds anything."""
+        for key in ingredients(tile, axis):
+            if key not in self._made:
+                self._made[key] = self._remade(*key)
+        return self._made[tile, axis]
+
+    def padded(self, tile: Tile, axis: int, padding: Operand) -> Tile:
+        block = self.cut(tile, axis)
+        if self.is_exact or (padding == 0 and self._ends_with_its_tensor(tile, axis)):
+            return block
+        inside = ops.iota(self.step) + self.start < ops.length(self.whole)
+        padded: Tile = where(ops.broadcast(inside, block.dims, [axis]), block, padding)
+        return padded
+
+    def window(self, op: Op, axis: int) -> tuple[Window, list[Tile]]:
+        """That of a load or a store."""
+        window, place = op.attr, op.attr.axes[axis]
+        starts, lengths = op.args[: len(window.lengths)], list(window.lengths)
+        starts[place] = self.start if ops.known(starts[place]) == 0 else starts[place] + self.start
+        lengths[place] = self.step
+        return window._replace(lengths=tuple(lengths)), starts
+
+    def covers_axis(self, op: Op, axis: int) -> bool:
+        """Whether a load or a store takes the whole axis of its tensor, so that a last block is clipped with it."""
+        place = op.attr.axes[axis]
+        return ops.known(op.args[place]) == 0 and self.module.dims_of(op.attr.tensor)[place] == self.whole
+
+    def _ends_with_its_tensor(self, tile: Tile, axis: int) -> bool:
+        *views, (source, own) = ingredients(tile, axis)[::-1]
+        is_view = all(each.op and each.op.kind == "broadcast" for each, _ in views)
+        return is_view and source.op is not None and source.op.kind == "load" and self.covers_axis(source.op, own)
+
+    def _remade(self, tile: Tile, axis: int) -> Tile:
+        op = tile.op
+        if op is None or (axes := operand_axes(op, axis)) is None:
+            maker = f"the result of {op.kind}" if op else "what a loop carries"
+            problem = f"{tile!r} must be cut into blocks along axis {axis}, and {maker} cannot be"
+            fix = "give that axis a short, fixed length, with `tile.grid` or `tile.loop`"
+            raise BuildError(problem, where=op.line, fix=fix) if op else misuse(problem, fix)
+        with ops.writing(ops.cursor()._replace(line=op.line)):
+            if op.kind == "load":
+                return ops.load(*self.window(op, axis))
+            if op.kind == "iota":
+                return ops.iota(self.step) + self.start
+            args = [arg if own is None else self._made[arg, own] for arg, own in zip(op.args, axes, strict=True)]
+            return ops.add(op.kind, args, op.attr, (ops.resized(tile.dims, axis, self.step), tile.type)).results[0]
