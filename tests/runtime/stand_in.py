@@ -190,7 +190,8 @@ class StandIn:
 
     @entry_point(1, needs_context=False)
     def cuCtxGetId(self, handle):
-        return self._context(handle).id
+        require(int(handle) or self.stack, "INVALID_CONTEXT")
+        return (self._context(handle) if int(handle) else self.stack[-1]).id
 
     @entry_point(needs_context=False)
     def cuCtxPushCurrent(self, handle):

@@ -195,8 +195,15 @@ def _bit_count(code: Code, op: Op) -> Words:
 def _pack(code: Code, op: Op) -> Words:
     if code.is_scalar(*op.args):
         return salu(code, "s_pack_ll_b32_b16", *op.args)
-    low, high = (source(code, code.low_halves.get(arg, arg)) for arg in op.args)
-    return valu(code, "v_perm_b32", high, low, 0x05040100)
+    (low, from_low), (high, from_high) = (_half_of(code, arg) for arg in op.args)
+    return valu(code, "v_perm_b32", high, low, (from_high + 0x0404) << 16 | from_low)
+
+
+def _half_of(code: Code, value: Value) -> tuple[Source, int]:
+    """A word that holds the value's low half, and the numbers of those two bytes in it."""
+    if (shifted := value.made_by(k.USHR)) and shifted[1].bits == 16:
+        return source(code, shifted[0]), 0x0302
+    return source(code, code.low_halves.get(value, value)), 0x0100
 
 
 SELECTORS: dict[Opcode, Selector] = {

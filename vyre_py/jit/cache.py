@@ -12,6 +12,7 @@ from ..descriptor import KernelDescriptor
 from ..dsl.python.reader import Program, read
 from ..dsl.python.reads import Reads, fingerprint
 from ..runtime import Kernel
+from ..runtime.replays import Replays
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class Variant:
     descriptor: KernelDescriptor
     reads: Reads
     kernels: OrderedDict[Hashable, Kernel] = field(default_factory=OrderedDict)
+    replays: Replays = field(default_factory=Replays)
 
 
 class Cache:

@@ -19,7 +19,7 @@ from ..dsl.python.source import definition_of
 from ..errors import BuildError, EmitError, LaunchError, suggest
 from ..runtime import Kernel, compile
 from ..runtime.at_hand import target_at_hand
-from ..runtime.kernel import Approximations, Extent, LaunchResult
+from ..runtime.kernel import REPEATED, Approximations, Extent, LaunchResult
 from ..targets import TARGETS, ComputeCapability, find_target
 from .cache import Cache, Variant
 
@@ -101,7 +101,11 @@ class KernelFunction:
         given = self._bound(arguments, keywords)
         values = [value for name, value in given.items() if name not in self._constants]
         variant = self._variant(given)
-        return self._compiled(variant, target or target_at_hand(values, device), {}).launch(
+        is_plain = stream is None and element_count is None and workgroups is None and max_steps is None
+        options = repr(grid), target, device, approximations
+        if is_plain and variant.replays.repeat(values, options):
+            return REPEATED
+        result = self._compiled(variant, target or target_at_hand(values, device), {}).launch(
             *values,
             grid=grid,
             element_count=element_count,
@@ -111,6 +115,9 @@ class KernelFunction:
             max_steps=max_steps,
             approximations=approximations,
         )
+        if is_plain and type(grid) in (int, tuple):
+            variant.replays.remember(values, options, result._record)
+        return result
 
     def _bound(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Mapping[str, Any]:
         """In declared order."""

@@ -5,5 +5,6 @@ Their exponentials, reciprocals and reciprocal square roots use `afn`: the hardw
 
 from .products import attention, matmul
 from .rows import gelu, layernorm, rmsnorm, softmax, std
+from .tiles import Tiles
 
-__all__ = ["attention", "gelu", "layernorm", "matmul", "rmsnorm", "softmax", "std"]
+__all__ = ["Tiles", "attention", "gelu", "layernorm", "matmul", "rmsnorm", "softmax", "std"]

@@ -11,7 +11,8 @@ import numpy as np
 from .. import tile
 from ..dsl.dtypes import DType, boolean, f32
 from ..errors import LaunchError
-from .calling import HALVES, Job, ReadyKernel, Request
+from .ready import ReadyKernel
+from .requests import HALVES, Job, Request
 from .tiles import Tiles, attention_tiles, matmul_tiles
 from .views import axis_names, broadcast, merged, with_axis
 
@@ -37,7 +38,7 @@ def _matmul_program(dtype: DType, result: DType, batch_rank: int, tiles: Tiles) 
 
 
 @ReadyKernel
-def matmul(request: Request, a: Any, b: Any) -> Job:
+def matmul(request: Request, a: Any, b: Any, *, tiles: Tiles | None = None) -> Job:
     """`a @ b`, with NumPy's rules for vectors and batches. `out` may be f32."""
     left, dtype = request.read(a, "a", HALVES, least_rank=1)
     right, _ = request.read(b, "b", (dtype,), least_rank=1)
@@ -56,7 +57,9 @@ def matmul(request: Request, a: Any, b: Any) -> Job:
     out = out if has_rows else with_axis(out, len(batch))
     out = out if has_columns else with_axis(out, len(batch) + 1)
     arrays = merged([broadcast(left, (*batch, m, k)), broadcast(right, (*batch, k, n)), out], len(batch), least=0)
-    return Job(_matmul_program(dtype, result, len(arrays[0].shape) - 2, matmul_tiles(request.target, m, n, k)), arrays)
+    count = math.prod(batch)
+    tiles = request.tiles(tiles, (dtype, count, m, n, k), matmul_tiles(request.target, count, m, n))
+    return Job(_matmul_program(dtype, result, len(arrays[0].shape) - 2, tiles), arrays)
 
 
 @functools.cache
@@ -90,7 +93,15 @@ def _attention_program(
 
 @ReadyKernel
 def attention(
-    request: Request, q: Any, k: Any, v: Any, *, causal: bool = False, mask: Any = None, scale: float | None = None
+    request: Request,
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    mask: Any = None,
+    scale: float | None = None,
+    tiles: Tiles | None = None,
 ) -> Job:
     """`softmax(q @ k.T * scale + mask) @ v` on `[batch, heads, length, dim]`. `scale` defaults to `dim ** -0.5`.
 
@@ -111,14 +122,19 @@ def attention(
     if heads != key_heads and (not key_heads or heads % key_heads):
         raise LaunchError(f"{key_heads} heads cannot serve {heads}", where="`k`", fix="pass a number that divides it")
     if keys.shape[3] != depth or values.shape[1:3] != keys.shape[1:3]:
-        problem = f"the shapes {queries.shape}, {keys.shape} and {values.shape} do not fit"
-        raise LaunchError(problem, where="`k`", fix="give k the dim of q, and the heads and length of v")
+        shapes = f"{queries.shape}, {keys.shape} and {values.shape}"
+        raise LaunchError(
+            f"the shapes {shapes} do not fit", where="`k`", fix="give k the dim of q, and the heads and length of v"
+        )
     arrays = [queries, *(broadcast(each, (batch, *each.shape[1:])) for each in (keys, values))]
     mask_type = None
     if mask is not None:
         given, mask_type = request.read(mask, "mask", (boolean, dtype, f32))
         arrays.append(broadcast(given, (batch, heads, length, key_count)))
     out, _ = request.result((batch, heads, length, value_depth), (dtype,))
-    tiles = attention_tiles(request.target, length, key_count, max(depth, value_depth))
+    problem = dtype, queries.shape, values.shape, bool(causal), mask_type
+    tiles = request.tiles(
+        tiles, problem, attention_tiles(request.target, batch * heads, length, max(depth, value_depth))
+    )
     program = _attention_program(dtype, depth, value_depth, mask_type, bool(causal), heads != key_heads, tiles)
     return Job(program, [*arrays, 1 / math.sqrt(depth) if scale is None else scale, out])

@@ -15,7 +15,8 @@ from ..errors import LaunchError
 from ..runtime.arrays import Array
 from ..tile import Tile
 from ..tile.transforms.streaming import MAX_RESIDENT
-from .calling import FLOATS, Job, ReadyKernel, Request
+from .ready import ReadyKernel
+from .requests import FLOATS, Job, Request
 from .views import axis_names, merged, with_axis
 
 _FAST = ("afn", "contract")

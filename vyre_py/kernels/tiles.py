@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..targets import Isa, Target
-from ..tile.spread.layouts import padded
 
 
 class Tiles(NamedTuple):
@@ -18,17 +18,29 @@ class Tiles(NamedTuple):
     stages: int
 
 
-def _fitted(length: int, least: int, most: int) -> int:
-    return min(max(padded(length), least), most)
+#: About as many as a large GPU has.
+_PROCESSORS = 100
+_MATMUL = (Tiles(128, 128, 32, 4, 3), Tiles(64, 128, 32, 4, 3), Tiles(128, 64, 32, 4, 3), Tiles(64, 64, 32, 4, 3))
 
 
-def matmul_tiles(target: Target, m: int, n: int, k: int) -> Tiles:
-    rows, columns = _fitted(m, 32, 128), _fitted(n, 32, 128)
-    return Tiles(rows, columns, 32, 4 if rows * columns > 2048 else 2, 3)
+def _ranked(choices: Sequence[Tiles], count: int, rows: int, columns: int) -> list[Tiles]:
+    """The static rule: the first choice that the problem half fills, and that gives every processor a workgroup."""
+
+    def suits(tiles: Tiles) -> bool:
+        workgroups = count * -(-rows // tiles.rows) * -(-columns // tiles.columns)
+        return 2 * rows > tiles.rows and 2 * columns > tiles.columns and workgroups >= _PROCESSORS
+
+    best = next(filter(suits, choices), choices[-1])
+    return [best, *(each for each in choices if each != best)]
 
 
-def attention_tiles(target: Target, queries: int, keys: int, depth: int) -> Tiles:
+def matmul_tiles(target: Target, count: int, m: int, n: int) -> list[Tiles]:
+    return _ranked(_MATMUL, count, m, n)
+
+
+def attention_tiles(target: Target, count: int, queries: int, depth: int) -> list[Tiles]:
     is_amd = target.isa is Isa.AMDGCN
-    rows = _fitted(queries, 32, 128)
-    warps = rows // (32 if target.subgroup_size == 64 or (depth <= 64 and not is_amd) else 16)
-    return Tiles(rows, depth, 32 if is_amd and depth > 64 else 64, warps, 2)
+    rows_per_warp = 32 if target.subgroup_size == 64 or (depth <= 64 and not is_amd) else 16
+    keys = 32 if depth > (64 if is_amd else 128) else 64
+    choices = [Tiles(rows, depth, keys, rows // rows_per_warp, 2) for rows in (128, 64, 32)]
+    return _ranked(choices, count, queries, depth)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from ..errors import LaunchError
 from .arrays import Array, Region, as_array, host_regions, is_array
 from .extents import Dim3, as_block, as_grid, whole_number
 from .platforms import Platform
+from .replays import Extent, Record
 from .scalars import numpy_type, pack_foreign, pack_scalar
 from .streams import choose_stream
 
@@ -42,6 +43,10 @@ class Call:
     element_count: int = 0
     #: In elements, by the argument's position.
     lengths: dict[int, int] = field(default_factory=dict)
+    #: The positions of each two arrays that must not overlap.
+    apart: list[tuple[int, int]] = field(default_factory=list)
+    #: Set by a launcher that can repeat it. See `Record.prepare`.
+    prepare: Callable[[bytearray], Callable[[int], bool]] | None = None
 
     @property
     def arrays(self) -> list[Array]:
@@ -68,6 +73,13 @@ class Call:
                 argument = placed.get(argument, argument.address).to_bytes(_POINTER_SIZE, "little")
             block = block.ljust(offset, b"\0") + argument
         return block
+
+    def record(self, parameters: Sequence[BindingSlot]) -> Record | None:
+        if self.prepare is None:
+            return None
+        arrays = ((at, each) for at, each in enumerate(self.arguments) if isinstance(each, Array))
+        extents = {at: Extent(each.address, each.start - each.address, each.end - each.address) for at, each in arrays}
+        return Record(self.prepare, self.pack({}), self.offsets, parameters, extents, self.apart)
 
 
 def _check_count(arguments: Sequence[Any], names: Sequence[str]) -> None:
@@ -96,11 +108,13 @@ def bind_declared(
         array = as_array(argument, label, call.stream, platform)
         call.lengths[position] = _check_buffer(array, binding, signature.profile)
         call.arguments.append(array)
-        buffers.append((array, binding.noalias or signature.profile is Profile.Vyre))
-    for (one, one_is_alone), (other, other_is_alone) in itertools.combinations(buffers, 2):
-        if (one_is_alone or other_is_alone) and (one.is_written or other.is_written) and one.overlaps(other):
-            problem = f"it overlaps {other.label}, and the kernel assumes that a written buffer overlaps none"
-            raise LaunchError(problem, where=one.label, fix="pass a copy of one of them")
+        buffers.append((position, array, binding.noalias or signature.profile is Profile.Vyre))
+    for (first, one, one_is_alone), (second, other, other_is_alone) in itertools.combinations(buffers, 2):
+        if (one_is_alone or other_is_alone) and (one.is_written or other.is_written):
+            call.apart.append((first, second))
+            if one.overlaps(other):
+                problem = f"it overlaps {other.label}, and the kernel assumes that a written buffer overlaps none"
+                raise LaunchError(problem, where=one.label, fix="pass a copy of one of them")
     _check_alignment(call)
     _size(call, signature, grid, element_count)
     return call

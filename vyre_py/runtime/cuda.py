@@ -7,7 +7,7 @@ import ctypes
 import functools
 import re
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,10 @@ class CudaGpu(Gpu):
     def is_current(self) -> bool:
         call = self.driver.call
         return bool(int(call("cuCtxGetCurrent"))) and int(call("cuCtxGetDevice")) == int(self.handle)
+
+    def wait(self, stream: int) -> None:
+        with self.current():
+            self.driver.call("cuStreamSynchronize", stream)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Any]:
@@ -130,11 +134,34 @@ class _CudaLauncher(Launcher[CudaGpu]):
         loaded.granted_shared_bytes = size
 
     def _start(self, gpu: CudaGpu, function: Any, call: Call, packed: bytes) -> None:
-        block = ctypes.create_string_buffer(packed)
-        pointers = (ctypes.c_void_p * len(call.offsets))(*(ctypes.addressof(block) + at for at in call.offsets))
+        block = bytearray(packed)
+        pointers = _pointers_into(block, call.offsets)
         parameters = ctypes.addressof(pointers) if call.offsets else 0
-        sizes = *call.grid, *call.block, call.shared_bytes
-        gpu.driver.call("cuLaunchKernel", function, *sizes, call.stream, parameters, 0)
+        gpu.driver.call(
+            "cuLaunchKernel", function, *call.grid, *call.block, call.shared_bytes, call.stream, parameters, 0
+        )
+
+    def _repeater(self, gpu: CudaGpu, context: Any, function: Any, call: Call) -> Any:
+        api, offsets, sizes = gpu.driver.api, call.offsets, (*call.grid, *call.block, call.shared_bytes)
+
+        def prepare(block: bytearray) -> Callable[[int], bool]:
+            pointers, place, current = _pointers_into(block, offsets), self._place(gpu, context), api.CUcontext(0)
+
+            def start(stream: int) -> bool:
+                """A launch that fails has done nothing, and is tried again by the path that explains failures."""
+                if api.cuCtxGetId(current)[1] != place:
+                    return False
+                return not api.cuLaunchKernel(function, *sizes, stream, ctypes.addressof(pointers), 0)[0]
+
+            start.__dict__["launcher"] = self  # the module is unloaded with it
+            return start
+
+        return prepare
+
+
+def _pointers_into(block: bytearray, offsets: Sequence[int]) -> ctypes.Array[ctypes.c_void_p]:
+    start = ctypes.addressof((ctypes.c_char * len(block)).from_buffer(block))
+    return (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
 
 
 make_launcher = _CudaLauncher

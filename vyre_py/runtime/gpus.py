@@ -52,6 +52,10 @@ class Gpu(ABC):
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Directs the driver's calls to this GPU, and afterwards leaves the caller's choice as it was."""
 
+    @abstractmethod
+    def wait(self, stream: int) -> None:
+        """Until the stream's work is done."""
+
 
 _Gpu = TypeVar("_Gpu", bound=Gpu)
 
@@ -132,6 +136,9 @@ class Launcher(ABC, Generic[_Gpu]):
     def _grant_shared_memory(self, gpu: _Gpu, loaded: Loaded, size: int) -> None:
         """For a driver that must be asked first."""
 
+    def _repeater(self, gpu: _Gpu, context: Any, function: Any, call: Call) -> Any:
+        """`Record.prepare`, for a driver whose launches can be repeated."""
+
     def _stream_handle(self, stream: int) -> int:
         return stream
 
@@ -153,6 +160,8 @@ class Launcher(ABC, Generic[_Gpu]):
             self._start(gpu, loaded.function, call, call.pack(placed))
             if placed or records:
                 ask(names.synchronize, stream)  # a fault shows here, before any result is copied back
+            else:
+                call.prepare = self._repeater(gpu, context, loaded.function, call)
             for array, address in placed.items():
                 if array.is_written and array.size_in_bytes:
                     ask(names.download, array.start, address + array.start - array.address, array.end - array.start)

@@ -31,6 +31,10 @@ class HipGpu(Gpu):
     def is_current(self) -> bool:
         return bool(self.driver.call("hipGetDevice") == self.ordinal)
 
+    def wait(self, stream: int) -> None:
+        with self.current():
+            self.driver.call("hipStreamSynchronize", stream)
+
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         if (callers := self.driver.call("hipGetDevice")) == self.ordinal:

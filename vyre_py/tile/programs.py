@@ -17,8 +17,9 @@ from ..dsl.python.parameters import parameters_of
 from ..errors import LaunchError, suggest
 from ..runtime.arrays import host_view
 from ..runtime.at_hand import target_at_hand
-from ..runtime.kernel import Kernel, LaunchResult, PerTarget, compile
+from ..runtime.kernel import REPEATED, Kernel, LaunchResult, PerTarget, compile
 from ..runtime.platforms import platform_of
+from ..runtime.replays import Replays
 from ..runtime.scalars import pack_scalar
 from ..runtime.streams import choose_stream
 from ..targets import ComputeCapability, find_target
@@ -68,6 +69,7 @@ class Program(PerTarget):
         self._module, self._revision = module, module.revision
         self._block_lengths: Mapping[str, Sequence[int]] | None = None
         self._kernels: dict[tuple[str, Assumptions], tuple[Kernel, Module]] = {}
+        self._replays = Replays()
         return self
 
     @property
@@ -134,6 +136,9 @@ class Program(PerTarget):
         **simulating: Any,
     ) -> LaunchResult:
         """The arrays' shapes give the named lengths and the grid. The other options are those of `Kernel.launch`."""
+        is_plain = stream is None and not simulating
+        if is_plain and self._replays.repeat(arguments, (target, device, self._module.revision)):
+            return REPEATED
         for name in simulating.keys() - {"workgroups", "max_steps", "approximations"}:
             raise LaunchError(
                 f"`launch` has no option `{name}`", fix="pass arguments by position; shapes give the grid"
@@ -142,7 +147,10 @@ class Program(PerTarget):
         binding = Binding(self._module, arguments, handle, platform_of(name))
         kernel, specialized = self._variant(binding, name)
         values = binding.kernel_arguments(specialized)
-        return kernel.launch(*values, grid=binding.workgroups, device=device, stream=handle, **simulating)
+        result = kernel.launch(*values, grid=binding.workgroups, device=device, stream=handle, **simulating)
+        if is_plain:
+            self._replays.remember(arguments, (target, device, self._module.revision), result._record)
+        return result
 
     def _assumptions(self, binding: Binding) -> Assumptions:
         if self._revision != self._module.revision:

@@ -68,6 +68,10 @@ def _flushed_x(m: Match) -> Value:
     return m.b(k.FLUSH, m[x]) if m.type is F32 and m.b.function.flushes else m[x]
 
 
+def _encoded_operand(m: Match) -> Value:
+    return next(operand for operand in m.operands if operand.made_by(k.ENCODE))
+
+
 def _has_exact_reciprocal(m: Match) -> bool:
     fraction, exponent = math.frexp(bits_float(m.C, m.type.bits))
     return abs(fraction) == 0.5 and abs(exponent) < 126
@@ -128,6 +132,13 @@ RULES = (
     *(Rule((AND, (op, x, y), C), (AND, y, C), lambda m: not m.C & ~m.x.zeros) for op in (OR, XOR)),
     *(Rule((op, (AND, x, C), (AND, x, D)), (AND, x, (OR, C, D)), lambda m: not m.C & m.D) for op in (ADD, OR)),
     Rule((OR, (SHL, x, C), (USHR, x, D)), (k.ROTL, x, C), lambda m: m.C + m.D == 32 and _is_word(m)),
+    # Two halves in a word.
+    Rule((OR, (AND, x, 0xFFFF), (SHL, y, 16)), (k.PACK, x, y), _is_word),
+    Rule((OR, (USHR, x, 16), (AND, y, 0xFFFF_0000)), (k.PACK, (USHR, x, 16), (USHR, y, 16)), _is_word),
+    Rule((OR, (k.ENCODE, x), (SHL, y, 16)), (k.PACK, _encoded_operand, y), _is_word),
+    Rule((k.PACK, (AND, x, 0xFFFF), y), (k.PACK, x, y)),
+    Rule((k.PACK, x, (AND, y, 0xFFFF)), (k.PACK, x, y)),
+    Rule((k.PACK, x, (USHR, x, 16)), x),
     # What ranges allow.
     Rule((k.UMIN, x, y), x, lambda m: m.x.high <= m.y.low),
     Rule((k.UMAX, x, y), y, lambda m: m.x.high <= m.y.low),

@@ -68,7 +68,7 @@ def passed_strides(module: Module) -> list[tuple[str, int]]:
 class Access:
     """One thread's share of a load or a store.
 
-    An index is a 64-bit base that every thread has, plus the thread's own distance from it, which no loop changes.
+    An index is a 64-bit base that every thread has, plus the thread's own distance from it, plus what loops add.
     """
 
     def __init__(self, arguments: Arguments, op: Op, starts: Sequence[Value], layout: Layout) -> None:
@@ -91,15 +91,17 @@ class Access:
             stride is not None and stride * padded(max(self.shape)) * self._size < NEAR_BYTES // 4 for stride in spread
         )
         self._is_near = self._is_small or (module.placement(self.tensor).is_near and not any(may_be_negative))
-        self._base = self._make_base({axis for axis, may in zip(self.axes, may_be_negative, strict=True) if may})
+        signed = {axis for axis, may in zip(self.axes, may_be_negative, strict=True) if may}
+        self._base = self._sum_of_starts([at for at in range(len(starts)) if not op.args[at].block.parent], signed)
+        self._travel = self._sum_of_starts([at for at in range(len(starts)) if op.args[at].block.parent], signed)
         self._rows: dict[Offset, Value] = {}
         self._tests: dict[tuple[int, int], Value | None] = {}
 
-    def _make_base(self, signed_axes: set[int]) -> Value | None:
+    def _sum_of_starts(self, axes: Sequence[int], signed: set[int]) -> Value | None:
         terms = []
-        for axis, start in enumerate(self.starts):
+        for axis in axes:
             if ops.known(self.op.args[axis]) != 0 and self.strides[axis] != 0:
-                wide = u64(i64(i32(start))) if axis in signed_axes else u64(start)
+                wide = u64(i64(i32(self.starts[axis]))) if axis in signed else u64(self.starts[axis])
                 terms.append(wide if self.strides[axis] == 1 else wide * u64(self.arguments.stride(self.tensor, axis)))
         return functools.reduce(operator.add, terms) if terms else None
 
@@ -121,7 +123,8 @@ class Access:
         if row not in self._rows:
             key = self.tensor, tuple(self.axes), self.shape, self.layout, self._is_near, row
             distance = self.threads.once(key, lambda: self._distance(row))
-            self._rows[row] = distance if self._base is None else self._base + distance
+            fixed = distance if self._base is None else self._base + distance
+            self._rows[row] = fixed if self._travel is None else fixed + self._travel
         return self.threads.plus(self._rows[row], sum(at * (by or 0) for at, by in zip(offset, strides, strict=True)))
 
     def guard(self, offset: Offset) -> Value | None:
