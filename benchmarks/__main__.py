@@ -10,7 +10,7 @@ REPORTS = {
     "compile_time": partial(compile_time.report, SHARED),
     "gemm": partial(gemm.report, SHARED),
     "amdgcn": partial(amdgcn.report, SHARED),
-    "gpu": partial(gpu.report, SHARED),
+    "gpu": gpu.report,
     "accuracy": accuracy.report,
     "golden": golden.report,
 }

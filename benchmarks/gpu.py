@@ -1,56 +1,186 @@
-"""The builder's GEMM and its CUDA C++ twin, checked and then timed on a GPU if there is one."""
+"""The seven kernels on a GPU, beside PyTorch (and so cuBLAS and FlashAttention-2) and Triton: checked, then timed."""
 
+import statistics
 import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
+from benchmarks.cases import HEADS, NAMES, ROW, SIDE, THREADS, make_saxpy, peer_tiles, ready_case
 
-import vyre_py as vy
-from benchmarks.gemm import cuda_twin
-from examples.gemm import gemm
-from vyre_py.runtime.cuda import NoGpu, find_gpu
-
-
-class DeviceArray:
-    def __init__(self, driver, host):
-        self.address = int(driver.call("cuMemAlloc", host.nbytes))
-        driver.call("cuMemcpyHtoDAsync", self.address, host.ctypes.data, host.nbytes, 0)
-        interface = {"shape": host.shape, "typestr": host.dtype.str, "data": (self.address, False), "version": 3}
-        self.__cuda_array_interface__ = interface
+ROWS, ROUNDS, LAUNCHES = 32768, 7, 10
+#: Of the difference's norm, relative to the reference's.
+TOLERANCES = {"float32": 1e-5, "float16": 2e-3}
+OURS, BASELINE = "vyre_py", "PyTorch"
 
 
-def measure(gpu, kernels, size, repeats):
-    """Seconds a launch for each kernel. Launches do not wait, so a queue of long ones keeps the GPU busy."""
-    a, b = np.random.default_rng(0).standard_normal((2, size, size), np.float32).astype(np.float16)
-    expected, driver, seconds = a[-128:].astype(np.float32) @ b.astype(np.float32), gpu.driver, {}
-    with gpu.current():
-        for name, (kernel, options) in kernels.items():
-            c = np.zeros((size, size), np.float16)
-            arrays = [DeviceArray(driver, host) for host in (a, b, c)]
-            for count in (1, repeats):  # the first loads the module
-                start = time.perf_counter()
-                for _ in range(count):
-                    kernel.launch(*arrays, size, size, grid=(size // 128,) * 2, device="cuda", **options)
-                driver.call("cuStreamSynchronize", 0)
-                seconds[name] = (time.perf_counter() - start) / count
-            driver.call("cuMemcpyDtoH", c.ctypes.data, arrays[2].address, c.nbytes)
-            for array in arrays:
-                driver.call("cuMemFree", array.address)
-            np.testing.assert_allclose(c[-128:], expected, rtol=2e-3, atol=2e-2)
-    return seconds
+class Trial(NamedTuple):
+    name: str
+    #: Floating-point operations or, if it is bound by memory, bytes read and written.
+    work: float
+    is_memory_bound: bool
+    #: Each launches once, and returns the result.
+    contenders: dict[str, Callable[[], Any]]
+    #: Says how far a result is from the truth.
+    error: Callable[[Any], float]
+    tolerance: float
 
 
-def report(shared, size=8192, repeats=20):
-    print(f"f16 GEMM, {size} cubed, on a GPU")
-    try:
-        gpu = find_gpu("sm_80")
-    except NoGpu as absent:
-        print(f"  left out: {absent.problem}")
-        return
-    kernels = {"vyre_py": (vy.compile(gemm()), {})}
-    if shared.is_dir():
-        twin, text = cuda_twin(shared)
-        kernels[twin] = vy.load(text), {"block": 128, "shared_bytes": 49152}
-    seconds = measure(gpu, kernels, size, repeats)
+class WrongResult(Exception):
+    pass
+
+
+def measure(trial, timed):
+    """Seconds for one launch of each contender. `timed` runs a function, and says how long the device took."""
+    for name, launch in trial.contenders.items():
+        if not (error := trial.error(launch())) <= trial.tolerance:
+            raise WrongResult(f"{name}'s {trial.name} is wrong by {error:.1e}, so nothing was timed")
+    times = {name: [] for name in trial.contenders}
+    for _ in range(ROUNDS):  # in turns, so that a clock that sags with heat favours none
+        for name, launch in trial.contenders.items():
+            times[name].append(timed(lambda launch=launch: [launch() is None for _ in range(LAUNCHES)]) / LAUNCHES)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def lines(trial, seconds, copy_rate):
     for name, each in seconds.items():
-        rate, ratio = 2 * size**3 / each / 1e12, each / seconds["vyre_py"]
-        print(f"  {gpu.name}  {name:16}{rate:8.1f} TFLOP/s{ratio:7.2f} times our time")
+        rate = trial.work / each
+        figure = f"{rate / 1e12:6.2f} TB/s, {rate / copy_rate:4.0%} of a copy" if trial.is_memory_bound else None
+        figure = figure or f"{rate / 1e12:6.0f} TFLOP/s"
+        yield f"  {trial.name:11}{name:9}{each * 1e3:8.3f} ms  {figure:30}{seconds[BASELINE] / each:5.2f} of PyTorch's speed"
+
+
+def launch_time(launch, wait, count=500):
+    """Of the host, with the queue never full."""
+
+    def once():
+        wait()
+        start = time.perf_counter()
+        for _ in range(count):
+            launch()
+        return (time.perf_counter() - start) / count
+
+    return statistics.median(once() for _ in range(ROUNDS))
+
+
+class Bench:
+    def __init__(self, torch, triton_kernels):
+        self.torch, self.triton = torch, triton_kernels
+
+    def random(self, *shape, dtype="float32"):
+        return self.torch.randn(*shape, device="cuda", dtype=getattr(self.torch, dtype))
+
+    def timed(self, work):
+        start, end = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.torch.cuda._sleep(2_000_000)  # the host gets ahead, so that the events time no gaps
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3
+
+    def copy_rate(self):
+        x = self.random(ROWS, ROW)
+        y = self.torch.empty_like(x)
+        trial = Trial("copy", 2 * x.nbytes, True, {BASELINE: lambda: y.copy_(x)}, lambda got: (got != x).sum().item(), 0)
+        return trial.work / measure(trial, self.timed)[BASELINE]
+
+    def trial(self, name):
+        if name == "saxpy":
+            return self.saxpy()
+        kernel, shapes, dtype = ready_case(name, ROWS)
+        arrays = [self.random(*shape, dtype=dtype) for shape in shapes]
+        out, reference = self.torch.full_like(arrays[0], float("nan")), self.reference(name)
+        is_attention, tail = name.startswith("attn"), slice(-1, None) if name.startswith("attn") else slice(-512, None)
+        truth = reference(*(each[tail].double() if at == 0 or is_attention else each.double() for at, each in enumerate(arrays)))
+        contenders = {OURS: lambda: kernel(*arrays, out=out), BASELINE: lambda: reference(*arrays)}
+        if self.triton:
+            contenders["Triton"] = self.triton_launch(name, arrays, self.torch.full_like(out, float("nan")))
+        work = 4 * HEADS * SIDE**2 * shapes[0][-1] if is_attention else 2 * SIDE**3 if name == "gemm" else 2 * out.nbytes
+
+        def error(got):
+            return ((got[tail] - truth).norm() / truth.norm()).item()
+
+        return Trial(name, work, dtype == "float32", contenders, error, TOLERANCES[dtype])
+
+    def saxpy(self):
+        """Each contender has a y of its own, and is checked on its first launch."""
+        x, start, kernel = self.random(ROWS * ROW), self.random(ROWS * ROW), make_saxpy()
+        grid, ys = len(x) // (4 * THREADS), [start.clone() for _ in range(3)]
+        contenders = {
+            OURS: lambda: (kernel.launch(x, ys[0], 0.5, len(x), grid=grid), ys[0])[1],
+            BASELINE: lambda: ys[1].add_(x, alpha=0.5),
+        }
+        if self.triton:
+            contenders["Triton"] = lambda: (self.triton.saxpy[grid,](x, ys[2], 0.5, len(x), 4 * THREADS, num_warps=8), ys[2])[1]
+        return Trial("saxpy", 3 * x.nbytes, True, contenders, lambda got: (got - start - x / 2).abs().max().item(), 1e-5)
+
+    def reference(self, name):
+        functional, backends = self.torch.nn.functional, self.torch.nn.attention
+
+        def attention(q, k, v):
+            with backends.sdpa_kernel(backends.SDPBackend.FLASH_ATTENTION if q.itemsize == 2 else backends.SDPBackend.MATH):
+                return functional.scaled_dot_product_attention(q, k, v)
+
+        return {
+            "softmax": lambda x: x.softmax(-1),
+            "layernorm": lambda x, gamma, beta: functional.layer_norm(x, (ROW,), gamma, beta),
+            "gelu": functional.gelu,
+            "gemm": self.torch.matmul,
+        }.get(name, attention)
+
+    def triton_launch(self, name, arrays, out):
+        """On Hopper Triton has wgmma, and its GEMM takes the larger tiles that suit that."""
+        tiles, count = peer_tiles(name, "sm_80"), out.numel()
+        if name == "gemm" and self.torch.cuda.get_device_capability() == (9, 0):
+            tiles = tiles._replace(columns=256, depth=64, warps=8)
+        if name == "gemm":
+            function, grid, rest = self.triton.gemm, (SIDE // tiles.rows, SIDE // tiles.columns), (SIDE, SIDE, *tiles[:3])
+        elif tiles:
+            rest = tiles.columns**-0.5, SIDE, tiles.columns, tiles.rows, tiles.depth
+            function, grid = self.triton.attention, (SIDE // tiles.rows, HEADS)
+        else:
+            rest = {"softmax": (ROW,), "layernorm": (1e-5, ROW), "gelu": (count, 4 * THREADS)}[name]
+            function, grid = getattr(self.triton, name), (count // rest[-1],)
+        options = {"num_warps": tiles.warps, "num_stages": tiles.stages} if tiles else {"num_warps": 8}
+        return lambda: (function[grid](*arrays, out, *rest, **options), out)[1]
+
+    def launches(self):
+        x, y, saxpy, softmax = self.random(1, ROW), self.random(1, ROW), make_saxpy(), ready_case("softmax").kernel
+        compiled = saxpy.compile()
+        launches = {
+            "Kernel.launch": lambda: compiled.launch(x, y, 0.5, ROW, grid=4),
+            "a kernel function": lambda: saxpy.launch(x, y, 0.5, ROW, grid=4),
+            "kernels.softmax(x, out=y)": lambda: softmax(x, out=y),
+            "kernels.softmax(x)": lambda: softmax(x),
+            "PyTorch's softmax": lambda: x.softmax(-1),
+        }
+        if self.triton:
+            launches["Triton's saxpy"] = lambda: self.triton.saxpy[4,](x, y, 0.5, ROW, 4 * THREADS, num_warps=8)
+        return {name: launch_time(launch, self.torch.cuda.synchronize) for name, launch in launches.items()}
+
+
+def report():
+    print("On a GPU: random data, device events, the median of turns")
+    try:
+        import torch
+        import torch.nn.attention
+    except ImportError:
+        print("  left out: it needs PyTorch, built for the GPU")
+        return
+    if not torch.cuda.is_available():
+        print("  left out: PyTorch sees no GPU")
+        return
+    try:
+        from benchmarks.peers import triton_kernels
+    except ImportError:
+        triton_kernels = None
+        print("  Triton is left out: it is not installed")
+    bench = Bench(torch, triton_kernels)
+    copy_rate = bench.copy_rate()
+    versions = f"PyTorch {torch.__version__}" + (f", Triton {triton_kernels.triton.__version__}" if triton_kernels else "")
+    print(f"  {torch.cuda.get_device_name()}, {versions}. A copy moves {copy_rate / 1e12:.2f} TB/s")
+    for name in NAMES:
+        trial = bench.trial(name)
+        print(*lines(trial, measure(trial, bench.timed), copy_rate), sep="\n")
+    for name, seconds in bench.launches().items():
+        print(f"  a launch from Python: {name:28}{seconds * 1e6:6.1f} us")

@@ -10,6 +10,8 @@ case $PYTHON in
 esac
 cd "$(dirname "$0")/.." || exit 1
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+# JAX would take most of the memory, in each process.
+export XLA_PYTHON_CLIENT_PREALLOCATE=false
 unset VYRE_DEVICE
 
 tests() {
@@ -24,7 +26,7 @@ sanitize() {
     fi
     # The bindings look up functions that a driver may lack; a failure that matters raises in the test.
     compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
-        "$PYTHON" -m pytest -q --tb=short -m gpu tests/examples
+        "$PYTHON" -m pytest -q --tb=short -m "gpu and not sweep" tests/examples tests/ready/test_shapes.py
 }
 
 memcheck() { sanitize memcheck; }

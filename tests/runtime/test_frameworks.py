@@ -1,7 +1,6 @@
 """The real frameworks' device arrays. Each is skipped where its framework is not installed."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import vyre_py as vy
 
 pytestmark = pytest.mark.gpu
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @functools.cache

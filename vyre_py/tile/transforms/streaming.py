@@ -20,7 +20,8 @@ from .slicing import Slicer, can_cut, ingredients
 
 #: The most elements of one tile that a workgroup holds, and how many it takes at a time of a larger one.
 MAX_RESIDENT, _BLOCK_ELEMENTS = 32768, 8192
-#: A matmul whose operands together have this many elements takes them a block at a time.
+#: A matmul whose operands together have this many elements takes them a block at a time. In a loop, whose
+#: author has cut them once already, it takes twice as many.
 _STREAMED_OPERANDS, _MIN_STREAMED_DEPTH = 32768, 128
 DEPTH = 32
 _NAME = "stream_tiles"
@@ -63,7 +64,7 @@ def _cut_for(op: Op, depth: int) -> _Cut | None:
         is_deep = isinstance(whole, str) or (
             whole >= _MIN_STREAMED_DEPTH
             and whole > depth
-            and elements((rows, whole)) + elements((whole, columns)) >= _STREAMED_OPERANDS
+            and elements((rows, whole)) + elements((whole, columns)) >= _STREAMED_OPERANDS << bool(op.block.parent)
             and can_cut(op.args[0], 1)
             and can_cut(op.args[1], 0)
         )

@@ -1,0 +1,65 @@
+"""The seven kernels on which vyre_py is compared with other compilers, at the peers' tile sizes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import vyre_py as vy
+from vyre_py import kernels
+
+ROW, SIDE, HEADS = 4096, 4096, 64
+THREADS = 256
+NAMES = ("saxpy", "softmax", "layernorm", "gelu", "gemm", "attn64", "attn128")
+
+
+def make_saxpy():
+    floats = vy.Buffer.of(vy.f32, align=16, noalias=True)
+
+    @vy.kernel(block=THREADS, fastmath="contract")
+    def saxpy(x: floats, y: floats, a: vy.f32, n: vy.u32):
+        i = vy.global_id() * 4
+        if i < n:
+            y.store(i, [a * p + q for p, q in zip(x.load(i, 4), y.load(i, 4), strict=True)])
+
+    return saxpy
+
+
+class Case(NamedTuple):
+    kernel: Any
+    shapes: list[tuple[int, ...]]
+    dtype: str
+
+
+def ready_case(name, rows=8):
+    if name.startswith("attn"):
+        return Case(kernels.attention, [(4, HEADS // 4, SIDE, int(name[4:]))] * 3, "float16")
+    if name == "gemm":
+        return Case(kernels.matmul, [(SIDE, SIDE)] * 2, "float16")
+    return Case(getattr(kernels, name), [(rows, ROW), *[(ROW,)] * 2 * (name == "layernorm")], "float32")
+
+
+def peer_tiles(name, target):
+    """None for a kernel that has no choice."""
+    if name == "gemm":
+        return kernels.Tiles(128, 128, 32, 4, 3)
+    if name.startswith("attn"):
+        warps = 4 if name == "attn64" or target == "gfx942" else 8
+        return kernels.Tiles(128, int(name[4:]), 64, warps, 1 if target.startswith("gfx") else 3)
+    return None
+
+
+def compiler(name, target, *, at_peer_tiles=True):
+    """Gives a function that goes from source to text, and finds nothing in any cache."""
+    if name == "saxpy":
+        return lambda: make_saxpy().compile(target).text
+    kernel, shapes, dtype = ready_case(name)
+    arrays = [np.empty(shape, dtype) for shape in shapes]
+    tiles = peer_tiles(name, target) if at_peer_tiles else None
+
+    def compile_afresh():
+        for module in (kernels.rows, kernels.products):
+            for member in vars(module).values():
+                getattr(member, "cache_clear", bool)()
+        return kernel.compile(*arrays, target=target, **({"tiles": tiles} if tiles else {})).text
+
+    return compile_afresh
