@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/gemm.py
+	$(BIN)/python examples/attention.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -q

@@ -46,7 +46,8 @@ def lines(trial, seconds, copy_rate):
         rate = trial.work / each
         figure = f"{rate / 1e12:6.2f} TB/s, {rate / copy_rate:4.0%} of a copy" if trial.is_memory_bound else None
         figure = figure or f"{rate / 1e12:6.0f} TFLOP/s"
-        yield f"  {trial.name:11}{name:9}{each * 1e3:8.3f} ms  {figure:30}{seconds[BASELINE] / each:5.2f} of PyTorch's speed"
+        ratio = seconds[BASELINE] / each
+        yield f"  {trial.name:11}{name:9}{each * 1e3:8.3f} ms  {figure:30}{ratio:5.2f} of PyTorch's speed"
 
 
 def launch_time(launch, wait, count=500):
@@ -81,7 +82,9 @@ class Bench:
     def copy_rate(self):
         x = self.random(ROWS, ROW)
         y = self.torch.empty_like(x)
-        trial = Trial("copy", 2 * x.nbytes, True, {BASELINE: lambda: y.copy_(x)}, lambda got: (got != x).sum().item(), 0)
+        trial = Trial(
+            "copy", 2 * x.nbytes, True, {BASELINE: lambda: y.copy_(x)}, lambda got: (got != x).sum().item(), 0
+        )
         return trial.work / measure(trial, self.timed)[BASELINE]
 
     def trial(self, name):
@@ -91,11 +94,15 @@ class Bench:
         arrays = [self.random(*shape, dtype=dtype) for shape in shapes]
         out, reference = self.torch.full_like(arrays[0], float("nan")), self.reference(name)
         is_attention, tail = name.startswith("attn"), slice(-1, None) if name.startswith("attn") else slice(-512, None)
-        truth = reference(*(each[tail].double() if at == 0 or is_attention else each.double() for at, each in enumerate(arrays)))
+        truth = reference(
+            *(each[tail].double() if at == 0 or is_attention else each.double() for at, each in enumerate(arrays))
+        )
         contenders = {OURS: lambda: kernel(*arrays, out=out), BASELINE: lambda: reference(*arrays)}
         if self.triton:
             contenders["Triton"] = self.triton_launch(name, arrays, self.torch.full_like(out, float("nan")))
-        work = 4 * HEADS * SIDE**2 * shapes[0][-1] if is_attention else 2 * SIDE**3 if name == "gemm" else 2 * out.nbytes
+        work = (
+            4 * HEADS * SIDE**2 * shapes[0][-1] if is_attention else 2 * SIDE**3 if name == "gemm" else 2 * out.nbytes
+        )
 
         def error(got):
             return ((got[tail] - truth).norm() / truth.norm()).item()
@@ -111,14 +118,21 @@ class Bench:
             BASELINE: lambda: ys[1].add_(x, alpha=0.5),
         }
         if self.triton:
-            contenders["Triton"] = lambda: (self.triton.saxpy[grid,](x, ys[2], 0.5, len(x), 4 * THREADS, num_warps=8), ys[2])[1]
-        return Trial("saxpy", 3 * x.nbytes, True, contenders, lambda got: (got - start - x / 2).abs().max().item(), 1e-5)
+            contenders["Triton"] = lambda: (
+                self.triton.saxpy[grid,](x, ys[2], 0.5, len(x), 4 * THREADS, num_warps=8),
+                ys[2],
+            )[1]
+        return Trial(
+            "saxpy", 3 * x.nbytes, True, contenders, lambda got: (got - start - x / 2).abs().max().item(), 1e-5
+        )
 
     def reference(self, name):
         functional, backends = self.torch.nn.functional, self.torch.nn.attention
 
         def attention(q, k, v):
-            with backends.sdpa_kernel(backends.SDPBackend.FLASH_ATTENTION if q.itemsize == 2 else backends.SDPBackend.MATH):
+            with backends.sdpa_kernel(
+                backends.SDPBackend.FLASH_ATTENTION if q.itemsize == 2 else backends.SDPBackend.MATH
+            ):
                 return functional.scaled_dot_product_attention(q, k, v)
 
         return {
@@ -134,7 +148,11 @@ class Bench:
         if name == "gemm" and self.torch.cuda.get_device_capability() == (9, 0):
             tiles = tiles._replace(columns=256, depth=64, warps=8)
         if name == "gemm":
-            function, grid, rest = self.triton.gemm, (SIDE // tiles.rows, SIDE // tiles.columns), (SIDE, SIDE, *tiles[:3])
+            function, grid, rest = (
+                self.triton.gemm,
+                (SIDE // tiles.rows, SIDE // tiles.columns),
+                (SIDE, SIDE, *tiles[:3]),
+            )
         elif tiles:
             rest = tiles.columns**-0.5, SIDE, tiles.columns, tiles.rows, tiles.depth
             function, grid = self.triton.attention, (SIDE // tiles.rows, HEADS)
@@ -177,7 +195,9 @@ def report():
         print("  Triton is left out: it is not installed")
     bench = Bench(torch, triton_kernels)
     copy_rate = bench.copy_rate()
-    versions = f"PyTorch {torch.__version__}" + (f", Triton {triton_kernels.triton.__version__}" if triton_kernels else "")
+    versions = f"PyTorch {torch.__version__}" + (
+        f", Triton {triton_kernels.triton.__version__}" if triton_kernels else ""
+    )
     print(f"  {torch.cuda.get_device_name()}, {versions}. A copy moves {copy_rate / 1e12:.2f} TB/s")
     for name in NAMES:
         trial = bench.trial(name)

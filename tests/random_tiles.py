@@ -56,7 +56,9 @@ class _Author:
         return self.c[self.down, self.across]
 
     def shifted(self):
-        down, across = (tile.Span(each.start + self.draw.randint(0, 8) - 4, each.length) for each in (self.down, self.across))
+        down, across = (
+            tile.Span(each.start + self.draw.randint(0, 8) - 4, each.length) for each in (self.down, self.across)
+        )
         return self.c[down, across] if self.draw.random() < 0.5 else self.c[across, down].T
 
     def positions(self):
@@ -111,6 +113,7 @@ class _Author:
 
 def _array(draw, generator, shape, dtype):
     """Dense, transposed, or a view with gaps."""
+
     def numbers(*shape):
         return generator.integers(-2, 3, shape).astype(dtype)
 
@@ -139,9 +142,13 @@ def sample_from_seed(seed, budget=6):
         "out": (draw.choice([vy.f16, vy.f32]), "m", "n"),
         "totals": (vy.f32, "m", "blocks"),
     }
-    parameters = {name: tile.Tensor[kind[0], *map(declared.get, kind[1:])] if kind else vy.f32 for name, kind in tensors.items()}
+    parameters = {
+        name: tile.Tensor.of(kind[0], *map(declared.get, kind[1:])) if kind else vy.f32
+        for name, kind in tensors.items()
+    }
     options = {"warps": draw.choice([None, None, 1, 2, 4, 8]), "stages": draw.choice([None, 1, 2, 4])}
     arguments = [
-        _array(draw, generator, [sizes[dim] for dim in kind[1:]], _TYPES[kind[0]]) if kind else 2.0 for kind in tensors.values()
+        _array(draw, generator, [sizes[dim] for dim in kind[1:]], _TYPES[kind[0]]) if kind else 2.0
+        for kind in tensors.values()
     ]
     return Sample(tile.Program(f"random_{seed}", parameters, author.write, **options), arguments)

@@ -3,7 +3,7 @@ import runpy
 import numpy as np
 import pytest
 
-from examples import paged_attention, silu_and_mul
+from examples import attention, paged_attention, silu_and_mul
 from examples.histogram import histogram
 from examples.scan import scan
 from tests.shared_data import ROOT
@@ -45,3 +45,11 @@ def test_paged_attention(shape, where):
 def test_each_runs_as_a_script(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out == "matches NumPy on sim\n"
+
+
+@pytest.mark.sweep
+def test_the_attention_demo(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    attention.main()
+    assert capsys.readouterr().out.count("match NumPy") == 2
+    assert "v_mfma" in (tmp_path / "build/attention.gfx942.amdgcn").read_text()

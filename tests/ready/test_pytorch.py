@@ -29,7 +29,9 @@ def test_rows(torch, shape, name, tolerance):
         x = (torch.randn(shape, device="cuda") * scale).to(getattr(torch, name))
         gamma, beta = (torch.randn(shape[-1], device="cuda", dtype=x.dtype) for _ in range(2))
         assert_close(torch, kernels.softmax(x), x.softmax(-1), tolerance)
-        assert_close(torch, kernels.layernorm(x, gamma, beta), functional.layer_norm(x, shape[-1:], gamma, beta), tolerance)
+        assert_close(
+            torch, kernels.layernorm(x, gamma, beta), functional.layer_norm(x, shape[-1:], gamma, beta), tolerance
+        )
         assert_close(torch, kernels.rmsnorm(x, gamma), functional.rms_norm(x, shape[-1:], gamma), tolerance)
         assert_close(torch, kernels.std(x), x.std(-1), tolerance)
         assert_close(torch, kernels.gelu(x), functional.gelu(x), tolerance)

@@ -12,7 +12,9 @@ def outputs(run, arguments):
 def check(program, *arguments, expected, targets=("sm_80",), tolerance=1e-5):
     """The last argument is the result. It returns the counters of the last target."""
     results = []
-    launches = (lambda *given, target=target: results.append(program.launch(*given, target=target)) for target in targets)
+    launches = (
+        lambda *given, target=target: results.append(program.launch(*given, target=target)) for target in targets
+    )
     for run in (program.evaluate, *launches):
         got, scale = outputs(run, arguments), np.abs(np.nan_to_num(np.asarray(expected, float))).max(initial=0)
         np.testing.assert_allclose(got.astype(float), expected, rtol=tolerance, atol=tolerance * scale)

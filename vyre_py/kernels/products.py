@@ -28,9 +28,9 @@ def _matmul_program(dtype: DType, result: DType, batch_rank: int, tiles: Tiles) 
 
     outer = axis_names(batch_rank)
     parameters = {
-        "a": tile.Tensor[dtype, *outer, "m", "k"],
-        "b": tile.Tensor[dtype, *outer, "k", "n"],
-        "out": tile.Tensor[result, *outer, "m", "n"],
+        "a": tile.Tensor.of(dtype, *outer, "m", "k"),
+        "b": tile.Tensor.of(dtype, *outer, "k", "n"),
+        "out": tile.Tensor.of(result, *outer, "m", "n"),
     }
     program = tile.Program("matmul", parameters, body, warps=tiles.warps, stages=tiles.stages)
     tile.stream_tiles(program, depth=tiles.depth)
@@ -81,12 +81,12 @@ def _attention_program(
 
     queries, keys = ("batch", "heads", "queries"), ("batch", "key_heads", "keys")
     parameters = {
-        "q": tile.Tensor[dtype, *queries, depth],
-        "k": tile.Tensor[dtype, *keys, depth],
-        "v": tile.Tensor[dtype, *keys, value_depth],
-        **({"mask": tile.Tensor[mask_type, *queries, "keys"]} if mask_type else {}),
+        "q": tile.Tensor.of(dtype, *queries, depth),
+        "k": tile.Tensor.of(dtype, *keys, depth),
+        "v": tile.Tensor.of(dtype, *keys, value_depth),
+        **({"mask": tile.Tensor.of(mask_type, *queries, "keys")} if mask_type else {}),
         "scale": f32,
-        "out": tile.Tensor[dtype, *queries, value_depth],
+        "out": tile.Tensor.of(dtype, *queries, value_depth),
     }
     return tile.Program("attention", parameters, body, warps=tiles.warps, stages=tiles.stages)
 

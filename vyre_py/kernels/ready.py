@@ -6,7 +6,7 @@ import functools
 import inspect
 import statistics
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import EmitError, LaunchError
@@ -150,7 +150,7 @@ class ReadyKernel:
         return f"kernels.{self._prepare.__name__}"
 
 
-def _race(launches: dict[Tiles, Callable[[], Any]], wait: Callable[[], None]) -> dict[Tiles, float]:
+def _race(launches: Mapping[Tiles, Callable[[], Any]], wait: Callable[[], None]) -> dict[Tiles, float]:
     """They take turns, so that a GPU that is warming up favours none."""
     times: dict[Tiles, list[float]] = {}
     for tiles, launch in launches.items():

@@ -27,7 +27,8 @@ _F32_EPSILON = 2.0**-23
 
 def _mean(x: Tile) -> Tile:
     """Dividing exactly gives a row of equal numbers a mean equal to them."""
-    total, length = x.sum(keepdims=True), f32(x.shape[-1])
+    total = x.sum(keepdims=True)
+    length: Tile = f32(x.shape[-1])
     if isinstance(x.shape[-1], int) and x.shape[-1].bit_count() == 1:
         return total / length
     inverse = 1 / length
@@ -88,9 +89,9 @@ def _row_program(
         out[place] = formula(f32(x[place]), **values)
 
     parameters = {
-        "x": tile.Tensor[dtype, *outer, length],
-        **{name: f32 if kind is None else tile.Tensor[kind, length] for name, kind in others},
-        "out": tile.Tensor[dtype, *outer, 1 if formula is _std else length],
+        "x": tile.Tensor.of(dtype, *outer, length),
+        **{name: f32 if kind is None else tile.Tensor.of(kind, length) for name, kind in others},
+        "out": tile.Tensor.of(dtype, *outer, 1 if formula is _std else length),
     }
     return tile.Program(formula.__name__.lstrip("_"), parameters, body, fastmath=_FAST)
 
@@ -144,7 +145,7 @@ def _element_program(formula: Callable[[Tile], Tile], dtype: DType, rank: int) -
         place = tile.grid(*x.shape[:-1], (x.shape[-1], _BLOCK_BYTES * 8 // dtype.bits))
         out[place] = formula(f32(x[place]))
 
-    tensor = tile.Tensor[dtype, *axis_names(rank - 1), "length"]
+    tensor = tile.Tensor.of(dtype, *axis_names(rank - 1), "length")
     return tile.Program(formula.__name__.lstrip("_"), {"x": tensor, "out": tensor}, body, fastmath=_FAST)
 
 

@@ -42,5 +42,7 @@ def attention_tiles(target: Target, count: int, queries: int, depth: int) -> lis
     is_amd = target.isa is Isa.AMDGCN
     rows_per_warp = 32 if target.subgroup_size == 64 or (depth <= 64 and not is_amd) else 16
     keys = 32 if depth > (64 if is_amd else 128) else 64
-    choices = [Tiles(rows, depth, keys, rows // rows_per_warp, 2) for rows in (128, 64, 32) if rows * depth <= 128 * 128]
+    choices = [
+        Tiles(rows, depth, keys, rows // rows_per_warp, 2) for rows in (128, 64, 32) if rows * depth <= 128 * 128
+    ]
     return _ranked(choices, count, queries, depth)

@@ -59,7 +59,7 @@ def _read_cupy(array: Any) -> tuple[Hashable, int]:
     return (array.dtype, array.shape, array.strides, memory.device_id, memory.ptr % _ALIGNMENT), memory.ptr
 
 
-def _read_number(number: Any) -> tuple[Hashable, Any]:
+def _read_number(number: Any) -> tuple[Any, Any]:
     return type(number), number
 
 

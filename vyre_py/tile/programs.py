@@ -35,7 +35,7 @@ from .transforms.schedule import scheduled
 from .transforms.streaming import DEPTH, stream
 from .verify import verify
 
-_KINDS = 'a type such as `vy.f32` or `tile.Tensor[vy.f16, "rows", 64]`'
+_KINDS = 'a type such as `vy.f32` or `tile.Tensor.of(vy.f16, "rows", 64)`'
 _SIMULATED = "sm_80"
 _MAX_STAGES = 8
 
@@ -47,7 +47,7 @@ class Program(PerTarget):
         self,
         name: str,
         parameters: Mapping[str, Any],
-        body: Callable[..., None],
+        body: Callable[..., object],
         *,
         warps: int | None = None,
         stages: int | None = None,

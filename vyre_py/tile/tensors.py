@@ -43,14 +43,17 @@ def as_position(given: Any) -> Tile:
 
 @refusing_other_operators
 class Tensor:
-    """`x: tile.Tensor[vy.f16, "rows", 64]` declares an array. A name stands for a length that each launch decides."""
+    """`x: tile.Tensor.of(vy.f16, "rows", 64)` declares an array. Each launch decides the named lengths."""
 
     def __init__(self, parameter: Parameter) -> None:
         self._name, self.type, self._dims = parameter.name, parameter.type, parameter.dims or ()
 
-    def __class_getitem__(cls, given: Any) -> TensorType:
-        dtype, *dims = given if isinstance(given, tuple) else (given,)
-        return TensorType(checked_dtype(dtype), tuple(dim if isinstance(dim, str) else ops.as_dim(dim) for dim in dims))
+    @staticmethod
+    def of(type: DType, *shape: int | str) -> TensorType:
+        return TensorType(checked_dtype(type), tuple(dim if isinstance(dim, str) else ops.as_dim(dim) for dim in shape))
+
+    def __class_getitem__(cls, given: object) -> NoReturn:
+        raise misuse("a tensor is declared by a call", 'write tile.Tensor.of(vy.f32, "rows", 64)')
 
     @property
     def shape(self) -> tuple[Any, ...]:

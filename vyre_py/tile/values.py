@@ -48,7 +48,8 @@ class Tile(Number):
 
     def mean(self, axis: int = -1, *, keepdims: bool = False) -> Tile:
         total = (self if self.type.is_float else f32(self)).sum(axis, keepdims=keepdims)
-        return total / total.type(self.shape[axis])
+        count: Tile = total.type(self.shape[axis])
+        return total / count
 
     def bitcast(self, type: DType) -> Tile:
         kind = KernelOpKind.Bitcast(checked_dtype(type).data_type)

@@ -92,7 +92,13 @@ class Plan:
     def _blocked(self, shape: Shape, fast: int, vector: int) -> Layout:
         return blocked(shape, fast, min(vector, max(_padded_size(shape) // self.threads, 1)), self.bits)
 
-    def run_bytes(self, op: Op, layout: Layout) -> int:
+    def _wastes_sectors(self, op: Op, layout: Layout) -> bool:
+        """Whether a load or a store should rather go through shared memory."""
+        return None not in layout[: self.lane_bits] and self._run_bytes(op, layout) < self._run_bytes(
+            op, self.coalesced(op)
+        )
+
+    def _run_bytes(self, op: Op, layout: Layout) -> int:
         """How many neighbouring bytes, up to a sector's, a subgroup moves at once."""
         tile, fast = [*op.args, *op.results][-1], fast_axis(self.module, op.attr)
         if fast is None:
@@ -124,8 +130,6 @@ class Plan:
             return next((self.fixed[arg] for arg in op.args if arg in self.fixed), None)
         if op.kind == "broadcast" and op.args[0] in self.fixed and elements(op.args[0].dims) == elements(shape):
             return renumbered(self.fixed[op.args[0]], op.attr)
-        if op.kind == "load" and (fast := fast_axis(self.module, op.attr)) is not None:
-            return None if self._vectors[shape][0] == fast else self.coalesced(op)
         return None
 
     def _plan_product(self, op: Op) -> Product:
@@ -170,13 +174,19 @@ class Plan:
     def _needs(self, op: Op) -> list[tuple[Tile, Layout]]:
         needs = [(arg, self.everywhere) for arg in op.args if not arg.dims]
         if op.kind == "store":
-            own, best = self.home(op.args[-1]), self.coalesced(op)
-            is_wasteful = None not in own[: self.lane_bits] and self.run_bytes(op, own) < self.run_bytes(op, best)
-            self.stored_in[op] = best if is_wasteful else own
+            own = self.home(op.args[-1])
+            self.stored_in[op] = self.coalesced(op) if self._wastes_sectors(op, own) else own
             return [*needs, (op.args[-1], self.stored_in[op])]
         if op.body:
             return needs
         (result,) = op.results
+        is_beside_matmuls = self._matmuls and op.block.parent  # where a barrier would cost more than it saves
+        if (
+            op.kind == "load"
+            and not is_beside_matmuls
+            and any(self._wastes_sectors(op, each) for each in self.wanted[result])
+        ):
+            self.fixed[result] = self.coalesced(op)
         if op.kind != "load" and result in self.staged:
             self.wanted[result][self.home(result)] = None
         if op.kind == "elementwise":

@@ -87,7 +87,7 @@ class Staged:
         return Part(layout, self.shape, self.type, make)
 
     def read_matrices(self, layout: Layout, depth_axis: int, order: tuple[int, int]) -> Part:
-        """By `ldmatrix`, up to four 8 x 8 blocks at a time. `order` has the operand's axes, as the matmul numbers them."""
+        """By `ldmatrix`, up to four 8 x 8 blocks at a time. `order` has the operand's first axis, and its second."""
         steps = (Step(axis, _MATRIX_ROWS << bit) for bit in range(4) for axis in order)
         blocks = [step for step in steps if step in self.swizzle.images and step not in layout][:2]
         rows = (*matrix_pattern(self.swizzle.fast).lanes, *blocks, None, None)[:5] + layout[5:]

@@ -1,7 +1,7 @@
 """Attention in two steps: a loop over blocks of keys, and then what each block does.
 
 The loop carries, for each query, the largest score so far, and the sum of the weights and of the weighted values
-relative to it. Scores are kept as powers of two, unless a float mask is added to them, which that scaling could overflow.
+relative to it. Scores are scaled for `exp2` at once, unless a float mask is added, which that could overflow.
 """
 
 from __future__ import annotations

@@ -122,7 +122,7 @@ class _Streamer:
         def iteration(start: Tile, *carried: Tile) -> list[Tile]:
             slicer = Slicer(whole, start, step)
             following = [self._advanced(op, slicer, so_far) for op, so_far in zip(folds, carried, strict=True)]
-            stores = [(op, *self.cuts[op].axes.values()) for op in group if not op.results]
+            stores = [(op, axis) for op in group if not op.results for axis in self.cuts[op].axes.values()]
             for (op, axis), value in zip(stores, [slicer.cut(op.args[-1], axis) for op, axis in stores], strict=True):
                 if not slicer.is_exact and not slicer.covers_axis(op, axis):
                     problem = f"the store is made {step} at a time, which would run past its {whole} positions"
