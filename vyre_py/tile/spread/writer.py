@@ -27,8 +27,8 @@ from .threads import Threads
 from .windows import Access, Arguments
 
 STAGES = 3
-#: An operand that a loop does not change stays in registers if a thread's share is at most this many elements.
-_MAX_HELD_ELEMENTS = 64
+#: An operand that a loop does not change stays in registers, if it and all the matmuls' sums take no more than these.
+_MAX_HELD_WORDS = 160
 _SCALAR_KINDS = ("constant", "size", "scalar", "workgroup", "elementwise", "load")
 
 
@@ -178,7 +178,8 @@ class _Writer:
             return route.read(staged, position)
 
         block = operand.tile.block
-        is_small = len(offsets(operand.layout, route.shape)) <= _MAX_HELD_ELEMENTS
+        sums = sum(len(offsets(each.c, shape_of(op.results[0]))) for op, each in self.plan.products.items())
+        is_small = len(offsets(operand.layout, route.shape)) // 2 + sums <= _MAX_HELD_WORDS
         if is_small and any(matmul.block is not block for matmul in matmuls):
             held = read(self.plan.operands[matmuls[0]][1] is operand).compute()
             self.readers[operand] = lambda position: held

@@ -1,0 +1,108 @@
+"""Triton, nvcc and clang, each as a function from a kernel's name and a target to a compile that returns its text."""
+
+import contextlib
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from benchmarks.cases import ROW, THREADS, peer_tiles
+
+_SOURCES = Path(__file__).parent
+_ROW_KERNELS = ("saxpy", "softmax", "layernorm", "gelu")
+
+
+class Peer(NamedTuple):
+    name: str
+    #: None if it is not installed.
+    version: str | None
+    #: Gives None for a kernel or a target that it lacks.
+    compiler: Callable[[str, str], Callable[[], str] | None]
+
+
+def _version_of(program):
+    if not shutil.which(program):
+        return None
+    return re.search(r"(?:release|version) ([\d.]+)", subprocess.check_output([program, "--version"], text=True))[1]
+
+
+def _source(name):
+    return _SOURCES / ("simple.cu" if name in _ROW_KERNELS else "tensor.cu")
+
+
+def nvcc():
+    def compiler(name, target):
+        command = ["nvcc", "-O3", "-w", f"-arch={target}", f"-DK_{name}", "-ptx", _source(name), "-o", "/dev/stdout"]
+        return (lambda: subprocess.check_output(command, text=True)) if target.startswith("sm_") else None
+
+    return Peer("nvcc", _version_of("nvcc"), compiler)
+
+
+def clang():
+    def compiler(name, target):
+        options = ["-x", "hip", "--cuda-device-only", "-nogpulib", "-nogpuinc", f"--offload-arch={target}", "-O3", "-S"]
+        command = ["clang-22", *options, f"-DK_{name}", _source(name), "-o", "-"]
+        has_source = target.startswith("gfx") and name in _ROW_KERNELS
+        return (lambda: subprocess.check_output(command, text=True)) if has_source else None
+
+    return Peer("clang", _version_of("clang-22"), compiler)
+
+
+class _TextIsReady(Exception):
+    pass
+
+
+def _triton_compiler(name, target):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from . import triton_kernels
+
+    is_amd, lanes, tiles = target.startswith("gfx"), 64 if target == "gfx942" else 32, peer_tiles(name, target)
+    chip = GPUTarget("hip", target, lanes) if is_amd else GPUTarget("cuda", int(target[3:]), lanes)
+    function = getattr(triton_kernels, "attention" if name.startswith("attn") else name)
+    constants = {"BLOCK": 4 * THREADS, "COLS": ROW}
+    if tiles:
+        constants = {"BM": tiles.rows, "BN": tiles.columns if name == "gemm" else tiles.depth, "BK": tiles.depth, "D": tiles.columns}
+    constants = {key: value for key, value in constants.items() if key in function.arg_names}
+    scalars = {"a": "fp32", "eps": "fp32", "scale": "fp32", "n": "i32", "N": "i32", "S": "i32"}
+    scalars |= {"K": "i32"} if name == "gemm" else {}
+    pointer = "*fp16" if tiles else "*fp32"
+    types = {each: "constexpr" if each in constants else scalars.get(each, pointer) for each in function.arg_names}
+    # What its launcher infers from aligned tensors of under 2 GiB, as ours does.
+    hints = {
+        (position,): [["tt.divisibility", 16], *[["tt.pointer_range", 32]] * (is_amd and kind == pointer)]
+        for position, kind in enumerate(types.values())
+        if kind in (pointer, "i32")
+    }
+    options = {"num_warps": tiles.warps if tiles else THREADS // lanes, "num_stages": tiles.stages if tiles else 1}
+    backend, last_step = type(triton.compiler.make_backend(chip)), "make_hsaco" if is_amd else "make_cubin"
+
+    def stop(*arguments, **options):
+        raise _TextIsReady(next(each for each in arguments if isinstance(each, str)))
+
+    def compile_afresh():
+        with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as patches:
+            patches.enter_context(mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache, TRITON_ALWAYS_COMPILE="1"))
+            patches.enter_context(mock.patch.object(backend, last_step, stop))
+            try:
+                triton.compile(triton.compiler.ASTSource(function, types, constants, hints), chip, options)
+            except _TextIsReady as ready:
+                return ready.args[0]
+        raise RuntimeError(f"this Triton has no step {last_step}")
+
+    return compile_afresh
+
+
+def triton():
+    try:
+        version = importlib.metadata.version("triton")
+    except importlib.metadata.PackageNotFoundError:
+        version = None
+    return Peer("Triton", version, _triton_compiler)
