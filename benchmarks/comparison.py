@@ -48,11 +48,13 @@ def processor_seconds(work):
 
 
 def in_turns(works, rounds):
-    """The median time of each."""
-    return [statistics.median(own) for own in zip(*([*map(processor_seconds, works)] for _ in range(rounds)), strict=True)]
+    """The first one's median time, and the others' by their median ratio to it, for the machine's speed drifts."""
+    times = [[*map(processor_seconds, works)] for _ in range(rounds)]
+    first = statistics.median(each[0] for each in times)
+    return [first * statistics.median(each[at] / each[0] for each in times) for at in range(len(works))]
 
 
-def compare(peers, name, target, rounds=5):
+def compare(peers, name, target, rounds=7):
     """The first compile warms each compiler, and is not timed."""
     compiles = {peer.name: work for peer in peers if (work := peer.compiler(name, target))}
     counts = [count(work(), target) for work in compiles.values()]

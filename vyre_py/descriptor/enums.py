@@ -52,6 +52,8 @@ class FastMath(Enum):
     Reciprocal = "arcp"
     Approximate = "afn"
 
+    __hash__ = object.__hash__  # Enum's runs in Python, and every float op's flags are hashed in every pass
+
 
 class MatrixMmaShape(Enum):
     """A name fixes the size and the fragment layout, on every target. Rust has only the first."""

@@ -92,6 +92,20 @@ class KernelOp:
         return range(first, first + self.result_id_count())
 
 
+def checked_op(
+    kind: KernelOpKind,
+    operands: tuple[int, ...],
+    result: int | None,
+    fast_math: tuple[FastMath, ...],
+    source: SourceLine | None,
+    views: tuple[DataType, ...],
+) -> KernelOp:
+    """For fields that are known to be valid. Validating them would take most of a builder's time."""
+    op = object.__new__(KernelOp)
+    vars(op).update(kind=kind, operands=operands, result=result, fast_math=fast_math, source=source, views=views)
+    return op
+
+
 @record
 class KernelBody:
     ops: tuple[KernelOp, ...] = ()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from typing import Any
 
 from . import type_rules as rules
+from .enums import Profile
 from .kinds import KernelOpKind
 from .matrix_shapes import MATRIX_SHAPES
-from .value_types import U32
+from .value_types import U32, ValueType
 
 
 class Operand(Enum):
@@ -141,6 +142,23 @@ _SUBGROUP_OPERATORS = frozenset(("Shuffle", "Ballot", "WaveReduce", "WaveBroadca
 
 def spec_of(kind: KernelOpKind) -> OpSpec:
     return OP_TABLE[kind.variant_name]
+
+
+class Typings:
+    """Applies the type rules within one kernel, once for each kind, operand types and bindings."""
+
+    def __init__(self, profile: Profile, subgroup_size: int) -> None:
+        self._kernel = profile, subgroup_size
+        #: Kinds and bindings are slow to hash, so they count by identity, and each entry keeps its own alive.
+        self._known: dict[tuple[object, ...], tuple[rules.Typing, rules.Site]] = {}
+
+    def of(self, spec: OpSpec, kind: KernelOpKind, types: Sequence[ValueType], bindings: Sequence[Any]) -> rules.Typing:
+        key = (id(kind), *types, *map(id, bindings)) if bindings else (id(kind), *types)
+        if (found := self._known.get(key)) is None:
+            assert spec.rule
+            site = rules.Site(kind, types, bindings, *self._kernel)
+            found = self._known[key] = spec.rule(site), site
+        return found[0]
 
 
 def is_collective(kind: KernelOpKind) -> bool:

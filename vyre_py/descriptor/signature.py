@@ -43,7 +43,7 @@ def signature_of(kernel: ResolvedKernel) -> Signature:
     has_shared = len(parameters) < len(bindings)
 
     nodes = [node for node in kernel.nodes() if node.kind.variant_name not in _PLAIN]
-    kinds = [node.kind for node in nodes]
+    kinds = {id(node.kind): node.kind for node in nodes}.values()
     has_atomics = any(isinstance(kind, KernelOpKind.Atomic) for kind in kinds)
     tags = [kind.tag for kind in kinds if isinstance(kind, KernelOpKind.Trap)]
     if any(isinstance(kind, KernelOpKind.Barrier) and kind.ordering is MemoryOrdering.GridSync for kind in kinds):

@@ -6,7 +6,9 @@ Not checked: what depends on a target (limits, features) or on data (bounds, rac
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import DescriptorError, EmitError
 from .carriers import Arm, Carriers
@@ -15,10 +17,10 @@ from .enums import BindingVisibility, FastMath, Profile
 from .findings import VerifyError, VerifyErrorKind as Kind, rejection_of
 from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
 from .kinds import KernelOpKind
-from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec
+from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec, Typings
 from .resolved import Node, Ref, ResolvedKernel
 from .scoped import ScopedDict
-from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, RuleError, Site, WrongSubgroup
+from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, RuleError, WrongSubgroup
 from .value_types import LITERAL_TYPES, STORAGE, U32, Family, ValueType
 from .views import view_of
 
@@ -42,6 +44,11 @@ def resolve(descriptor: KernelDescriptor) -> ResolvedKernel:
     if walk.refusal:
         raise walk.refusal
     return ResolvedKernel(descriptor, walk.root, list(walk.carriers.variables.values()), walk.has_jumps)
+
+
+@functools.lru_cache(maxsize=128)
+def _in_order(flags: tuple[FastMath, ...]) -> tuple[FastMath, ...]:
+    return tuple(flag for flag in FastMath if flag in flags)
 
 
 @dataclass(slots=True)
@@ -78,6 +85,7 @@ class _Walk:
         self._faulty_carriers: set[str] = set()
         self._is_reachable = True
         self._budget = MAX_OPS
+        self._typings = Typings(descriptor.profile, descriptor.subgroup_size)
         for binding in descriptor.bindings.slots:
             if binding.element_type not in STORAGE:
                 self._refuse(NoStorage(binding.element_type), f"binding {binding.name!r}")
@@ -129,7 +137,7 @@ class _Walk:
             if children:
                 self._enter(node, children, frame)
             if op.result is not None:
-                self._define(op, node, frame)
+                self._define(op, spec, node, frame)
             nodes.append(node)
         # A body that no op enters is checked too, but its faults cannot stop compilation.
         for index in range(len(body.child_bodies)):
@@ -142,6 +150,11 @@ class _Walk:
     def _decode(self, op: KernelOp, spec: OpSpec, node: Node, frame: _Frame) -> tuple[list[int], bool]:
         """Fills in the node's operands. Returns its child bodies, and whether every operand is known."""
         kinds, operands = spec.operand_kinds(op.kind), op.operands
+        if len(kinds) == len(operands) == kinds.count(VALUE):  # by far the commonest
+            found: list[Any] = [*map(self._values.get, operands)]
+            if None not in found and _UNKNOWN not in found:
+                node.args = found
+                return [], True
         if spec.is_variadic:
             kinds = (VALUE,) * len(operands)
         elif kinds == (AXIS,) and not operands:
@@ -183,7 +196,7 @@ class _Walk:
         return children, is_whole
 
     def _take_flags(self, op: KernelOp, spec: OpSpec, node: Node) -> None:
-        node.fast_math = tuple(flag for flag in FastMath if flag in op.fast_math)
+        node.fast_math = _in_order(op.fast_math)
         if not spec.takes_fast_math:
             fix = "put them on a BinOpKind, a UnOpKind or an Fma"
             self._report(node, Kind.MisplacedFastMath, "this op takes no fast-math flags", fix)
@@ -247,9 +260,8 @@ class _Walk:
                 self._infer_from_surroundings(node)
                 return
             types = [arg.type for arg in node.args]
-            site = Site(node.kind, types, node.bindings, profile, self.descriptor.subgroup_size)
-            node.arg_types, results = spec.rule(site)
-            node.results = [Ref(type_) for type_ in results]
+            node.arg_types, results = self._typings.of(spec, node.kind, types, node.bindings)
+            node.results = [*map(Ref, results)]
         except RuleError as error:
             self._report_broken_rule(node, error)
 
@@ -325,9 +337,9 @@ class _Walk:
         self._ever_defined.update(self._values.leave())
         return nodes, self.carriers.leave()
 
-    def _define(self, op: KernelOp, node: Node, frame: _Frame) -> None:
-        gives_values = OP_TABLE[op.kind.variant_name].results != 0
-        for offset, id in enumerate(op.result_ids()):
+    def _define(self, op: KernelOp, spec: OpSpec, node: Node, frame: _Frame) -> None:
+        gives_values = spec.results != 0
+        for offset, id in enumerate((op.result or 0,) if spec.results == 1 else op.result_ids()):
             if id in frame.defined:
                 self._report(node, Kind.DuplicateResultId(id), f"this body defines id {id} twice", "use a fresh id")
             frame.defined.add(id)

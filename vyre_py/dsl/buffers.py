@@ -13,7 +13,7 @@ from ..descriptor.views import view_of
 from .dtypes import SMALL_FLOATS, DType, boolean, checked_dtype, u8, u32, u64, widens
 from .lines import at_user_line, misuse, refusing_other_operators
 from .operators import Number
-from .recorder import Id, Recorder
+from .recorder import Id, Recorder, kind_of
 from .values import Operand, Value, alike, as_value, id_in, listed, wrap
 
 
@@ -95,7 +95,7 @@ class Buffer:
     def load(self, index: Operand, count: Any, *, type: DType | None = None) -> list[Value]:
         """`count` values in one aligned access of up to 16 bytes, read as `type` if that is given."""
         dtype = checked_dtype(type or self.type)
-        ids = self._recorder.op(KernelOpKind.LoadVector(dtype.data_type, count), *self._at(index))
+        ids = self._recorder.op(kind_of(KernelOpKind.LoadVector, dtype.data_type, count), *self._at(index))
         return [Value(self._recorder, id, dtype) for id in ids]
 
     @at_user_line
@@ -107,13 +107,13 @@ class Buffer:
         else:
             stored = [as_value(self._recorder, value, self.type) for value in values]
         count: Any = len(stored)
-        kind = KernelOpKind.StoreVector((stored[0] if stored else self).type.data_type, count)
+        kind = kind_of(KernelOpKind.StoreVector, (stored[0] if stored else self).type.data_type, count)
         self._recorder.op(kind, *self._at(index), *(id_in(self._recorder, value) for value in stored))
 
     @at_user_line
     def load_matrix(self, index: Operand, count: Any = 4, *, transpose: bool = False) -> list[Value]:
         """`count` 8x8 tiles of 16-bit elements as MMA fragments. Lane 8t + r gives the index of row r of tile t."""
-        ids = self._recorder.op(KernelOpKind.LoadMatrix(count, transpose), *self._at(index))
+        ids = self._recorder.op(kind_of(KernelOpKind.LoadMatrix, count, transpose), *self._at(index))
         return [Value(self._recorder, id, u32) for id in ids]
 
     @at_user_line

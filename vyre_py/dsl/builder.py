@@ -38,8 +38,8 @@ from .dtypes import BYTE_FLOATS, DType, boolean, checked_dtype, f32, u32, u64
 from .flags import named_flags
 from .lines import at_user_line, misuse
 from .operators import Number, unify
-from .recorder import Block, Id, Recorder
-from .values import Operand, Value, Variable, alike, apply, as_value, id_in, listed, select, wrap
+from .recorder import Block, Id, Recorder, kind_of
+from .values import Operand, Value, Variable, alike, apply, as_value, listed, select, wrap
 
 _VISIBILITIES = {
     "read": BindingVisibility.ReadOnly,
@@ -209,7 +209,7 @@ class KernelBuilder:
     ) -> list[Value]:
         """`a @ b + c` on one lane's fragments: packed words of A and B, and f32 sums. `shape` says how many."""
         layouts = MatrixMmaLayout.RowMajor, MatrixMmaLayout.ColMajor
-        kind = KernelOpKind.MatrixMma(shape, *layouts, element, element, MatrixMmaElement.F32)
+        kind = kind_of(KernelOpKind.MatrixMma, shape, *layouts, element, element, MatrixMmaElement.F32)
         a, b, c, wanted = listed(a), listed(b), listed(c), MATRIX_SHAPES[kind.shape]
         if (len(a), len(b), len(c)) != (wanted.a_words, wanted.b_words, wanted.sums):
             fix = f"give {kind.shape.name} {wanted.a_words}, {wanted.b_words} and {wanted.sums}"
@@ -235,7 +235,7 @@ class KernelBuilder:
     ) -> None:
         """Starts copying `size` bytes from a global buffer to a shared one. Where not enabled, it writes zeros."""
         places = *located(self._recorder, source, source_index), *located(self._recorder, destination, index)
-        self._recorder.op(KernelOpKind.CopyAsync(size), *places, self._id(enabled, boolean))
+        self._recorder.op(kind_of(KernelOpKind.CopyAsync, size), *places, self._id(enabled, boolean))
 
     def commit_copies(self) -> None:
         """Closes a group of this invocation's copies."""
@@ -319,4 +319,4 @@ class KernelBuilder:
         self._recorder.op(KernelOpKind.Print(tuple(texts)), *ids)
 
     def _id(self, operand: Operand, dtype: DType | None) -> Id:
-        return id_in(self._recorder, as_value(self._recorder, operand, dtype))
+        return as_value(self._recorder, operand, dtype)._id

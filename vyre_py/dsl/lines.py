@@ -27,10 +27,16 @@ _OPERATORS = (
 line_being_read: ContextVar[Callable[[], tuple[str, int]] | None] = ContextVar("line_being_read", default=None)
 
 
+@functools.cache
+def _is_ours(module: str) -> bool:
+    return module.startswith(_NOT_THE_USER)
+
+
 def user_place() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and (module := str(frame.f_globals.get("__name__"))).startswith(_NOT_THE_USER):
-        if module.startswith(_READER) and (line := line_being_read.get()):
+    line = line_being_read.get()
+    while frame.f_back and _is_ours(module := str(frame.f_globals.get("__name__"))):
+        if line and module.startswith(_READER):
             return line()
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -20,8 +21,9 @@ from ..descriptor import (
     Profile,
     SourceLine,
 )
-from ..descriptor.op_table import LOOPS, READ, UPDATED, WRITTEN, op_name, spec_of
-from ..descriptor.type_rules import RuleError, Site
+from ..descriptor.kernel import checked_op
+from ..descriptor.op_table import LOOPS, OP_TABLE, READ, UPDATED, WRITTEN, Operand, Typings, op_name
+from ..descriptor.type_rules import RuleError
 from ..descriptor.value_types import LITERAL_TYPES, Family, ValueType
 from ..descriptor.views import views_for
 from .lines import at_user_line, misuse, user_line
@@ -29,6 +31,19 @@ from .lines import at_user_line, misuse, user_line
 T = TypeVar("T")
 
 _USE_WITH = "write `with builder.if_(...):` or `with builder.loop(...) as i:`"
+
+
+def kind_of(variant: Callable[..., KernelOpKind], *fields: Any) -> Any:
+    """Validating a kind takes longer than recording an op, so each is made once."""
+    try:
+        return _remembered_kind(variant, *fields)
+    except TypeError:  # a field cannot be hashed, and the variant will say what it should be
+        return variant(*fields)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _remembered_kind(variant: Callable[..., KernelOpKind], *fields: Any) -> KernelOpKind:
+    return variant(*fields)
 
 
 @dataclass(eq=False, slots=True)
@@ -61,7 +76,7 @@ class Block(AbstractContextManager[T]):
 
     def __init__(self, recorder: Recorder, manager: AbstractContextManager[T]) -> None:
         self._unentered, self._manager = recorder.unentered, manager
-        self._unentered[self] = user_line()
+        self._unentered[self] = recorder.line or user_line()
 
     def __enter__(self) -> T:
         if not self._unentered.pop(self, None):
@@ -89,6 +104,9 @@ class Recorder:
         self.unentered: dict[Block[Any], str] = {}
         #: Says where the op being written comes from.
         self.locate: Callable[[], SourceLine | None] = lambda: None
+        #: Set by a generator that knows the user's line, which saves searching the stack for it.
+        self.line: str | None = None
+        self._typings = Typings(profile, subgroup_size)
         self._fast_math: tuple[FastMath, ...] = ()
         #: By slot. A view may raise the alignment that one asks of its argument.
         self.bindings: dict[int, BindingSlot] = {}
@@ -133,42 +151,52 @@ class Recorder:
     ) -> list[Id]:
         results = [Id(next(self._ids), type_) for type_ in types]
         first = results[0].number if results else None
-        self.ops.append(KernelOp(kind, tuple(operands), first, fast_math=flags, source=self.locate(), views=views))
+        self._bodies[-1].ops.append(checked_op(kind, tuple(operands), first, flags, self.locate(), views))
         return results
 
     def op(self, kind: KernelOpKind, *operands: Id | BindingSlot | int) -> list[Id]:
         """An op whose rule gives its types."""
-        spec = spec_of(kind)
-        assert spec.rule
+        spec = OP_TABLE[kind.variant_name]
         if spec.is_native_only and self.profile is not Profile.Native:
             raise misuse(f"{op_name(kind)} exists only in the native profile", 'make the builder with profile="native"')
-        bindings = []
-        for use, operand in zip(spec.operand_kinds(kind), operands, strict=True):
-            if isinstance(operand, BindingSlot):
+        numbers, types, bindings = [], [], []
+        for operand in operands:
+            if isinstance(operand, Id):
+                numbers.append(operand.number)
+                types.append(operand.type)
+            elif isinstance(operand, BindingSlot):
+                self._use(operand, spec.operand_kinds(kind)[len(numbers)])
+                numbers.append(operand.slot)
                 bindings.append(operand)
-                if use in (WRITTEN, UPDATED):
-                    if not operand.is_writable:
-                        raise misuse(f"buffer {operand.name!r} is read-only", 'declare it with access="read_write"')
-                    self.written_slots.add(operand.slot)
-                if use in (READ, UPDATED) and operand.visibility is BindingVisibility.WriteOnly:
-                    raise misuse(f"buffer {operand.name!r} is write-only", 'declare it with access="read_write"')
-        types = [operand.type for operand in operands if isinstance(operand, Id)]
+            else:
+                numbers.append(operand)
         try:
-            _, results = spec.rule(Site(kind, types, bindings, self.profile, self.subgroup_size))
+            _, results = self._typings.of(spec, kind, types, bindings)
         except RuleError as error:
             raise misuse(f"{op_name(kind)}: {error.problem}", error.fix) from None
-        numbers = [x.number if isinstance(x, Id) else x.slot if isinstance(x, BindingSlot) else x for x in operands]
-        is_float = spec.takes_fast_math and types[0].family is Family.FLOAT
-        views = views_for(bindings, self.bindings)
-        return self.write(kind, numbers, results, self._fast_math if is_float else (), views)
+        flags = self._fast_math if self._fast_math and spec.takes_fast_math and types[0].family is Family.FLOAT else ()
+        return self.write(kind, numbers, results, flags, views_for(bindings, self.bindings) if bindings else ())
+
+    def _use(self, binding: BindingSlot, use: Operand) -> None:
+        if use in (WRITTEN, UPDATED):
+            if not binding.is_writable:
+                raise misuse(f"buffer {binding.name!r} is read-only", 'declare it with access="read_write"')
+            self.written_slots.add(binding.slot)
+        if use in (READ, UPDATED) and binding.visibility is BindingVisibility.WriteOnly:
+            raise misuse(f"buffer {binding.name!r} is write-only", 'declare it with access="read_write"')
+
+    def flag(self, flags: tuple[FastMath, ...]) -> tuple[FastMath, ...]:
+        """Sets those of the float ops to come, and returns what they were."""
+        outer, self._fast_math = self._fast_math, flags
+        return outer
 
     @contextmanager
     def flagged(self, flags: tuple[FastMath, ...]) -> Iterator[None]:
-        outer, self._fast_math = self._fast_math, flags
+        outer = self.flag(flags)
         try:
             yield
         finally:
-            self._fast_math = outer
+            self.flag(outer)
 
     @contextmanager
     def at_top_level(self) -> Iterator[None]:
@@ -184,7 +212,7 @@ class Recorder:
         """Records a body, then the op that enters it. If the block raises, neither is kept."""
         parent = self._bodies[-1]
         is_loop = kind.variant_name in LOOPS
-        body = Body(parent.scope if always_runs else Scope(user_line()), is_loop or parent.is_in_loop)
+        body = Body(parent.scope if always_runs else Scope(self.line or user_line()), is_loop or parent.is_in_loop)
         self._bodies.append(body)
         try:
             yield

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager
 from typing import NoReturn
 
 from ..descriptor import FastMath, KernelOpKind, LiteralValue
-from ..descriptor.value_types import F32, Family, promoted
+from ..descriptor.value_types import BOOL, F32, Family, promoted
 from .constants import Constant, constant
 from .dtypes import BYTE_FLOATS, VALUE_TYPES, DType, boolean, checked_dtype, promote as promote, u8
 from .lines import line_being_read, misuse, refusing_other_operators, user_line
 from .operators import Number, Operand as Operand
-from .recorder import Id, Recorder
+from .recorder import Id, Recorder, kind_of
 
 
 class Scoped:
@@ -23,15 +23,16 @@ class Scoped:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._scope = recorder.scope
-        self._line = user_line()
+        self._line = recorder.line or user_line()
 
     def _check_usable_in(self, recorder: Recorder) -> None:
+        if recorder is self._recorder and self._scope.is_open:
+            return
         what = f"the {type(self).__name__.lower()} made at {self._line}"
         if recorder is not self._recorder:
             raise misuse(f"{what} belongs to another kernel", "use each KernelBuilder's own values and buffers")
-        if not self._scope.is_open:
-            fix = "declare `variable = builder.var(...)` before that block, and assign `variable.value` inside it"
-            raise misuse(f"{what} is used outside its block, which began at {self._scope.line}", fix)
+        fix = "declare `variable = builder.var(...)` before that block, and assign `variable.value` inside it"
+        raise misuse(f"{what} is used outside its block, which began at {self._scope.line}", fix)
 
 
 class Value(Scoped, Number):
@@ -40,7 +41,7 @@ class Value(Scoped, Number):
     number = None
 
     def __init__(self, recorder: Recorder, id: Id, type: DType) -> None:
-        super().__init__(recorder)
+        Scoped.__init__(self, recorder)
         self._id = id
         self.type = type
 
@@ -75,7 +76,7 @@ class Value(Scoped, Number):
     value = property(_not_a_variable, _not_a_variable)
 
     def bitcast(self, type: DType) -> Value:
-        kind = KernelOpKind.Bitcast(checked_dtype(type).data_type)
+        kind = kind_of(KernelOpKind.Bitcast, checked_dtype(type).data_type)
         return Value(self._recorder, self._recorder.op(kind, id_in(self._recorder, self))[0], type)
 
     def _computed(self, kind: KernelOpKind, operands: Sequence[Number]) -> Value:
@@ -98,7 +99,7 @@ def wrap(recorder: Recorder, id: Id, dtype: DType) -> Value:
     """A result as `dtype`. Ops work in at least 32 bits, so a narrow one is wrapped back."""
     if id.type is not VALUE_TYPES[dtype]:
         kind = KernelOpKind.Cast if promoted(VALUE_TYPES[dtype]) is promoted(id.type) else KernelOpKind.Convert
-        (id,) = recorder.op(kind(dtype.data_type), id)
+        (id,) = recorder.op(kind_of(kind, dtype.data_type), id)
     return Value(recorder, id, dtype)
 
 
@@ -108,11 +109,14 @@ def convert(value: Value, dtype: DType) -> Value:
         return value
     # Where Rust's op means the same, using it keeps the descriptor one that Rust can read.
     kind = KernelOpKind.Cast if {id.type.bits, VALUE_TYPES[dtype].bits} <= {1, 32} else KernelOpKind.Convert
-    return Value(recorder, recorder.op(kind(dtype.data_type), id)[0], dtype)
+    return Value(recorder, recorder.op(kind_of(kind, dtype.data_type), id)[0], dtype)
 
 
 def as_value(recorder: Recorder, operand: Operand, dtype: DType | None) -> Value:
     """A Python number takes `dtype`. Anything typed must have it already, unless `dtype` is None."""
+    if type(operand) is Value and (dtype is None or operand.type is dtype):
+        operand._check_usable_in(recorder)
+        return operand
     if not isinstance(operand, Number):
         dtype = dtype or (boolean if isinstance(operand, bool) else None)
         if dtype is None:
@@ -142,7 +146,7 @@ def alike(recorder: Recorder, *operands: Operand) -> list[Value]:
 
 
 def listed(operands: Iterable[Operand]) -> list[Operand]:
-    if not isinstance(operands, Iterable):
+    if type(operands) is not list and not isinstance(operands, Iterable):
         raise misuse(f"expected several values, got {operands!r}", "give a list")
     return list(operands)
 
@@ -150,8 +154,8 @@ def listed(operands: Iterable[Operand]) -> list[Operand]:
 def apply(kind: KernelOpKind, first: Value, *others: Value) -> Value:
     """An op whose result has its first operand's type, or is a boolean."""
     recorder = first._recorder
-    (id,) = recorder.op(kind, *(id_in(recorder, value) for value in (first, *others)))
-    return wrap(recorder, id, boolean if id.type.family is Family.BOOL else first.type)
+    (id,) = recorder.op(kind, *[id_in(recorder, value) for value in (first, *others)])
+    return wrap(recorder, id, boolean if id.type is BOOL else first.type)
 
 
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -170,19 +174,19 @@ class Variable(Scoped):
         super().__init__(initial._recorder)
         self.type = initial.type
         self._name = self._recorder.fresh_name("v")
-        self._recorder.write(KernelOpKind.LoopCarrierInit(self._name), [initial._id.number])
+        self._recorder.write(kind_of(KernelOpKind.LoopCarrierInit, self._name), [initial._id.number])
 
     @property
     def value(self) -> Value:
         self._check_usable_in(self._recorder)
-        (id,) = self._recorder.write(KernelOpKind.LoopCarrier(self._name), [], [promoted(VALUE_TYPES[self.type])])
+        (id,) = self._recorder.write(kind_of(KernelOpKind.LoopCarrier, self._name), [], [promoted(VALUE_TYPES[self.type])])
         return wrap(self._recorder, id, self.type)
 
     @value.setter
     def value(self, new: Operand) -> None:
         self._check_usable_in(self._recorder)
         number = as_value(self._recorder, new, self.type)._id.number
-        self._recorder.write(KernelOpKind.LoopCarrierEnd(self._name), [number])
+        self._recorder.write(kind_of(KernelOpKind.LoopCarrierEnd, self._name), [number])
 
     def _refuse(self, *others: object) -> NoReturn:
         raise misuse(f"the variable made at {self._line} is used as a value", "read or assign `variable.value`")

@@ -30,6 +30,8 @@ def is_scalar_load(op: Op, divergent: set[Value]) -> bool:
 
 
 class _Addresser(Rewriter):
+    OPCODES = frozenset((k.ADDRESS, k.LOAD, k.STORE, k.ATOMIC))
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.divergent = divergent_values(function)
@@ -80,8 +82,9 @@ class _Addresser(Rewriter):
         offsets = _LDS_OFFSETS if is_shared else _SCALAR_OFFSETS if is_scalar else self.global_offsets
         total = access.buffer.arena_offset + access.offset
         excess = (total - offsets.start) // len(offsets) * len(offsets)
-        address = self._moved(Expr(b, args[1]), excess).value if excess else args[1]
-        access = replace(access, offset=total - excess - access.buffer.arena_offset)
+        address = args[1]
+        if excess:
+            address, access = self._moved(Expr(b, address), excess).value, replace(access, offset=access.offset - excess)
         types = [result.type for result in op.results]
         if is_scalar and args[0] is not TRUE:  # EXEC does not stop a scalar load
             zeros = [b.const(type_, 0) for type_ in types]

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..lower import opcodes as k
 from ..lower.ir import BOOL, Value
 from ..lower.regalloc import Operand, Tuple, VReg
-from .code import SCC, SGPR, Code, Field, Modified, Word, Words, constant_of, inline_constant, is_vector
+from .code import SCC, SGPR, Code, Field, Gcn, Modified, Word, Words, constant_of, inline_constant, is_vector
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     words: Words
     is_float: bool = False
     #: The float modifiers, such as "-|{}|".
@@ -23,7 +21,7 @@ class Source:
 
     @property
     def is_vector(self) -> bool:
-        return any(map(is_vector, self.words))
+        return is_vector(self.words[0]) or (len(self.words) > 1 and any(map(is_vector, self.words)))
 
 
 Input: TypeAlias = Value | Word | Source
@@ -38,6 +36,7 @@ _SHORT: dict[str, str | None] = {
     **dict.fromkeys(("v_lshlrev_b32", "v_lshrrev_b32", "v_ashrrev_i32")),
 }
 WIDE_SHIFTS = ("v_lshlrev_b64", "v_lshrrev_b64", "v_ashrrev_i64")
+_PLAIN_OPERANDS = {count: ", ".join(f"{{{position}}}" for position in range(count + 1)) for count in (1, 2, 3)}
 
 
 def source(code: Code, given: Input) -> Source:
@@ -48,6 +47,8 @@ def source(code: Code, given: Input) -> Source:
 
 def float_source(code: Code, value: Value) -> Source:
     """Negation and magnitude come free with any float operand."""
+    if value.op is None or value.op.code not in (k.FNEG, k.FABS):
+        return Source(code.words(value), True)
     is_negated = is_magnitude = False
     while (op := value.op) and op.code in (k.FNEG, k.FABS) and op.args[0].bits is None:
         is_negated ^= op.code is k.FNEG and not is_magnitude
@@ -89,9 +90,24 @@ def scalar_fields(code: Code, inputs: Sequence[Input | str]) -> list[Field]:
 
 
 def valu(code: Code, opcode: str, *inputs: Input, size: int = 1) -> Words:
+    if size == 1 and (regs := _plain_vectors(code, inputs)) and opcode not in WIDE_SHIFTS:
+        result = VReg(code.vectors)
+        code.append(Gcn([result], regs, opcode, _PLAIN_OPERANDS[len(regs)], is_pure=True))
+        return (result,)
     results = tuple(VReg(code.vectors) for _ in range(size))
     emit_valu(code, opcode, [code.operand(results)], inputs)
     return results
+
+
+def _plain_vectors(code: Code, inputs: Sequence[Input]) -> list[VReg] | None:
+    """Most instructions read only these, to which no rule about constants or scalars applies."""
+    regs = []
+    for given in inputs:
+        words = code.places.get(given) if type(given) is Value else given.words if type(given) is Source and given.form == "{}" else None
+        if not words or len(words) > 1 or type(reg := words[0]) is not VReg or reg.regclass is not code.vectors:
+            return None
+        regs.append(reg)
+    return regs
 
 
 def compare(code: Code, opcode: str, *inputs: Input) -> Words:

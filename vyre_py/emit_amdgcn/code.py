@@ -117,11 +117,7 @@ class Code:
         self.vectors = VGPR
         self._copies: dict[object, tuple[int, VReg]] = {}
         self._label_numbers = itertools.count()
-        self.use_counts: Counter[Value] = Counter()
-        for op in function.body.walk():
-            self.use_counts.update(op.args)
-            for block in op.blocks:
-                self.use_counts.update(block.yields)
+        self.use_counts = Counter(function.body.uses())
 
     def new_label(self) -> str:
         return f".LBB0_{next(self._label_numbers)}"
@@ -140,6 +136,8 @@ class Code:
     def words(self, value: Value) -> Words:
         if value.bits is None:
             return self.places[value]
+        if value.type.bits == 32:
+            return (value.bits,)
         bits = -value.bits if value.type is BOOL else value.bits
         return tuple(bits >> 32 * position & I32.mask for position in range(self.size_of(value.type)))
 
@@ -173,11 +171,13 @@ class Code:
             if isinstance(field, str):
                 texts.append(field)
                 continue
-            operand, form = field if isinstance(field, Modified) else (field, "{}")
-            texts.append(form.format(f"{{{len(defs) + len(uses)}}}"))
-            uses.append(operand)
+            name = f"{{{len(defs) + len(uses)}}}"
+            texts.append(field.form.format(name) if isinstance(field, Modified) else name)
+            uses.append(field.operand if isinstance(field, Modified) else field)
         operands = f"{', '.join(texts)} {suffix}".strip()
-        instruction = Gcn(defs, [*uses, *hidden], opcode, operands, comment, bool(guard), is_pure=is_pure)
+        return self.append(Gcn(defs, [*uses, *hidden], opcode, operands, comment, bool(guard), is_pure=is_pure))
+
+    def append(self, instruction: Gcn) -> Gcn:
         instruction.source = self.source
         self.blocks[-1].body.append(instruction)
         return instruction

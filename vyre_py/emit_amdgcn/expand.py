@@ -11,12 +11,16 @@ from ..lower.ir import I64, Function, Op
 from ..lower.rewrites.rewriter import Rewriter
 from . import floats, integers
 
+_EXPANDED = {*integers.WIDE, *integers.DIVISIONS, k.U2F, k.S2F, k.F2U, k.F2S, k.ESTIMATE, k.APPROXIMATE, k.SQRT}
+
 
 def expand(function: Function) -> Function:
-    return _Expander(function).run() if any(map(_formula, function.body.walk())) else function
+    return _Expander(function).run() if any(_formula(op) for op in function.body.walk() if op.code in _EXPANDED) else function
 
 
 class _Expander(Rewriter):
+    OPCODES = _EXPANDED
+
     def rewrite(self, op: Op, args: Values) -> Values:
         formula = _formula(op)
         return (formula(*(Expr(self.b, arg) for arg in args)).value,) if formula else super().rewrite(op, args)
@@ -30,8 +34,8 @@ def _formula(op: Op) -> Callable[..., Expr] | None:
         return lambda x: integers.wide_to_float(x, op.attr, signed=code is k.S2F)
     if code in (k.F2U, k.F2S) and op.attr is I64:
         return lambda x: integers.float_to_wide(x, signed=code is k.F2S)
-    if code is k.ESTIMATE:
-        return lambda x: floats.estimate(x, op.attr)
+    if code is k.ESTIMATE and op.attr in ("sin", "cos"):
+        return lambda x: floats.in_turns(x, op.attr)
     if code is k.APPROXIMATE:
         return lambda x: floats.approximate(x, op.attr)
     return floats.square_root if code is k.SQRT else integers.DIVISIONS.get(code)

@@ -9,8 +9,8 @@ from ..lower.expr import Expr
 from ..lower.ir import F32, I32
 from .opcodes import BARE
 
-_INSTRUCTIONS = {"recip": "v_rcp_f32", "sqrt": "v_sqrt_f32", "rsqrt": "v_rsq_f32", "exp2": "v_exp_f32"}
-_INSTRUCTIONS |= {"log2": "v_log_f32", "sin": "v_sin_f32", "cos": "v_cos_f32"}
+INSTRUCTIONS = {"recip": "v_rcp_f32", "sqrt": "v_sqrt_f32", "rsqrt": "v_rsq_f32", "exp2": "v_exp_f32"}
+INSTRUCTIONS |= {"log2": "v_log_f32", "sin": "v_sin_f32", "cos": "v_cos_f32"}
 
 
 def _scaled(x: Expr, is_small: Expr, exponent: int) -> Expr:
@@ -41,14 +41,14 @@ def _root_f64(x: Expr) -> Expr:
     return (x.equals(0) | x.equals(math.inf)).select(x, (-root).fma(root, x).fma(half_inverse, root))
 
 
-def estimate(x: Expr, name: str) -> Expr:
+def in_turns(x: Expr, name: str) -> Expr:
     """The sine and the cosine take whole turns."""
-    return (x * (1 / math.tau) if name in ("sin", "cos") else x).apply(BARE, attr=_INSTRUCTIONS[name])
+    return (x * (1 / math.tau)).apply(BARE, attr=INSTRUCTIONS[name])
 
 
 def approximate(x: Expr, name: str) -> Expr:
     def bare(operand: Expr) -> Expr:
-        return operand.apply(BARE, attr=_INSTRUCTIONS[name])
+        return operand.apply(BARE, attr=INSTRUCTIONS[name])
 
     if x.builder.function.flushes:
         return bare(x)

@@ -5,7 +5,7 @@ The tables have the hazards of the instructions that this back end writes, and n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .listing import (
@@ -49,6 +49,9 @@ class _Hazard:
     weight: Callable[[Line], int] = _wait_states
     #: The opcode and operands that end the hazard. Without one it is padded.
     cure: tuple[str, str] | None = None
+    #: A part of the first one's opcode, and registers of which the second must read one. They only save searching.
+    named: str = ""
+    read: int = -1
 
 
 def _reads(among: int) -> Callable[[Line, Line], int]:
@@ -88,16 +91,16 @@ def _mfma(shapes: str, to_result: int, to_other_sums: int, to_old_sums: int) -> 
         return bool(first.payload & second.writes) and not second.kind & MATRIX
 
     return [
-        _Hazard(MATRIX, VALU | VMEM | LDS, when(uses_result), to_result),
-        _Hazard(MATRIX, MATRIX, when(adds_to_part), to_other_sums),
-        _Hazard(MATRIX, VALU | VMEM | LDS, when(overwrites_sums), to_old_sums),
+        _Hazard(MATRIX, VALU | VMEM | LDS, when(uses_result), to_result, named=shapes),
+        _Hazard(MATRIX, MATRIX, when(adds_to_part), to_other_sums, named=shapes),
+        _Hazard(MATRIX, VALU | VMEM | LDS, when(overwrites_sums), to_old_sums, named=shapes),
     ]
 
 
 def _cdna(wide_store: int, passes: int, beyond_result: int, beyond_sums: int) -> list[_Hazard]:
     """`passes` is how long a 16x16 MFMA takes; a 32x32 one takes twice that."""
     return [
-        _Hazard(VALU, VMEM, _reads(SCALARS), 5),
+        _Hazard(VALU, VMEM, _reads(SCALARS), 5, read=SCALARS),
         _Hazard(VALU, READ_LANE, _reads(SCALARS), 4),
         _Hazard(VALU, DIV_FMAS, _reads(VCC_BITS), 4),
         _Hazard(ANY, DPP, _reads(VECTORS), 2),
@@ -112,7 +115,7 @@ def _cdna(wide_store: int, passes: int, beyond_result: int, beyond_sums: int) ->
 
 
 _SINCE_GFX942 = [
-    _Hazard(VALU, VALU, _reads(SCALARS), 2),
+    _Hazard(VALU, VALU, _reads(SCALARS), 2, read=SCALARS),
     _Hazard(VALU, READ_LANE, _reads(VECTORS), 1),
     _Hazard(TRANSCENDENTAL, VALU, _reads_transcendental, 1),
 ]
@@ -154,17 +157,23 @@ class _Padder:
             for successor in following:
                 self.predecessors[successor].append(number)
         kinds = {line.kind for section in sections for line in section.lines}
-        hazards = [hazard for hazard in hazards if any(kind & hazard.first for kind in kinds)]
+        firsts = {(line.kind, line.opcode) for section in sections for line in section.lines}
+        hazards = [each for each in hazards if any(kind & each.first and each.named in name for kind, name in firsts)]
         self.by_second = {kind: [hazard for hazard in hazards if kind & hazard.second] for kind in kinds}
 
     def run(self) -> None:
         """A loop's foot is not padded yet when its head looks back at it, which can only make the head more careful."""
         for number, section in enumerate(self.sections):
             padded: list[Line] = []
+            since_matrix = 0  # another section may have ended in one
             for line in section.lines:
                 states = 0
                 for hazard in self.by_second[line.kind]:
-                    shortfall = max(self._shortfalls(hazard, line, number, padded), default=0)
+                    if hazard.first == MATRIX and since_matrix >= hazard.distance and hazard.weight is _wait_states:
+                        continue
+                    if hazard.read != -1 and not hazard.read & line.reads:
+                        continue
+                    shortfall = self._shortfall(hazard, line, number, padded)
                     if shortfall and hazard.cure:
                         padded.append(Line(*hazard.cure))
                     else:
@@ -172,22 +181,27 @@ class _Padder:
                 for left in range(states, 0, -_MAX_NOP_STATES):
                     padded.append(Line("s_nop", str(min(left, _MAX_NOP_STATES) - 1)))
                 padded.append(line)
+                since_matrix = 0 if line.kind & MATRIX else since_matrix + bool(line.opcode)
             section.lines = padded
 
-    def _shortfalls(self, hazard: _Hazard, second: Line, number: int, before: list[Line]) -> Iterator[int]:
-        paths, seen = [(number, before, hazard.distance)], set[tuple[int, int]]()
+    def _shortfall(self, hazard: _Hazard, second: Line, number: int, before: list[Line]) -> int:
+        """The most, over every path."""
+        paths, most = [(number, before, hazard.distance)], 0
+        seen: list[tuple[int, int]] = []
+        kind, clash, weight = hazard.first, hazard.clash, hazard.weight
         while paths:
             number, lines, left = paths.pop()
             for first in reversed(lines):
-                if first.kind & hazard.first and hazard.clash(first, second):
-                    yield left
+                if first.kind & kind and clash(first, second):
+                    most = max(most, left)
                     break
-                if (left := left - hazard.weight(first)) <= 0:
+                if (left := left - weight(first)) <= 0:
                     break
             else:
-                unseen = [each for each in self.predecessors[number] if (each, left) not in seen]
-                seen.update((each, left) for each in unseen)
-                paths += ((each, self.sections[each].lines, left) for each in unseen)
+                unseen = [(each, left) for each in self.predecessors[number] if (each, left) not in seen]
+                seen += unseen
+                paths += ((each, self.sections[each].lines, left) for each, _ in unseen)
+        return most
 
 
 _EVEN_SGPRS = SCALARS // 3

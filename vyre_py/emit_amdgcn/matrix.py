@@ -40,7 +40,7 @@ def _from_lane(value: Expr, lane: Expr) -> Expr:
     return value.apply(PERMUTE, lane << 2)
 
 
-def native(attr: tuple[str, str], operands: Sequence[Expr]) -> list[Expr]:
+def _native(attr: tuple[str, str], operands: Sequence[Expr]) -> list[Expr]:
     b, sums = operands[0].builder, MATRIX_SHAPES[MatrixMmaShape[attr[0]]].sums
     return [Expr(b, each) for each in b.emit(k.MMA, [each.value for each in operands], attr, (F32,) * sums)]
 
@@ -60,7 +60,7 @@ def m16n8k16(element: str, lane: Expr, words: Sequence[Expr]) -> list[Expr]:
     products: list[Expr] = []
     for half in range(2):
         rows = gathered(row & shape.lanes // 4 - 1, words[half:4:2])
-        sums = native((carrier.shape.name, element), [*columns, *rows, *[lane.constant(0, F32)] * shape.sums])
+        sums = _native((carrier.shape.name, element), [*columns, *rows, *[lane.constant(0, F32)] * shape.sums])
         products += (_from_lane((row < 8).select(sums[column], sums[column + 2]), owner) for column in range(2))
     return products
 

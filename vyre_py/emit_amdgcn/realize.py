@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+from collections.abc import Iterator, Sequence
 
-from ..lower.regalloc import Move, Placed, RegisterClass
-from ..lower.regalloc.machine import regs_of
-from .code import AGPR, SCALAR_SLOT, SCC, SGPR, SLOT, TRANSFER, VCC, VGPR, WHOLE, Gcn, move_opcode
+from ..lower.regalloc import Move, Operand, Placed, RegisterClass, Tuple
+from .code import AGPR, SCALAR_SLOT, SGPR, SLOT, TRANSFER, VCC, VGPR, WHOLE, Gcn, move_opcode
 from .frame import MAX_SCRATCH_OFFSET, Frame
 from .inputs import FIND_SYMBOL
 from .listing import DPP, FIRST_BITS, VCC_BITS, Line, Section
 
 
-class Register(NamedTuple):
+class Register:
     """One or more that are consecutive, or a slot that is no register."""
 
-    regclass: RegisterClass
-    first: int
-    size: int = 1
+    __slots__ = ("bits", "first", "name", "regclass")
 
-    @property
-    def bits(self) -> int:
-        if self.regclass in (SCC, VCC):
-            return VCC_BITS * (self.regclass is VCC)
-        return (1 << self.size) - 1 << FIRST_BITS[self.regclass.name] + self.first
+    def __init__(self, regclass: RegisterClass, first: int, size: int = 1) -> None:
+        self.regclass, self.first = regclass, first
+        if regclass is VCC:
+            self.name, self.bits = "vcc" if size == 2 else "vcc_lo", VCC_BITS
+            return
+        self.name = regclass.name + (f"[{first}:{first + size - 1}]" if size > 1 else str(first))
+        self.bits = (1 << size) - 1 << FIRST_BITS[regclass.name] + first if regclass.name in FIRST_BITS else 0
 
     def __str__(self) -> str:
-        if self.regclass is VCC:
-            return "vcc" if self.size == 2 else "vcc_lo"
-        span = f"[{self.first}:{self.first + self.size - 1}]" if self.size > 1 else self.first
-        return f"{self.regclass.name}{span}"
+        return self.name
 
 
 def _line(opcode: str, result: Register | None, *sources: Register | str, suffix: str = "") -> Line:
@@ -54,8 +50,17 @@ def realize(frame: Frame) -> list[Section]:
 class _Realizer:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.chip = frame, frame.chip
+        self._register = functools.cache(self._find_register)
 
-    def _register(self, regclass: RegisterClass, number: int, size: int = 1) -> Register:
+    def _registers(self, operands: Sequence[Operand], firsts: Sequence[int]) -> list[Register]:
+        return [
+            self._register(each.regs[0].regclass, first, len(each.regs))
+            if isinstance(each, Tuple)
+            else self._register(each.regclass, first)
+            for each, first in zip(operands, firsts, strict=True)
+        ]
+
+    def _find_register(self, regclass: RegisterClass, number: int, size: int = 1) -> Register:
         frame = self.frame
         if regclass is WHOLE:
             return Register(VGPR, frame.first_whole + number, size)
@@ -74,13 +79,7 @@ class _Realizer:
             yield from self._move(*(self._register(item.regclass, each) for each in (item.destination, item.source)))
             return
         instruction = item.instruction
-        defs, uses = (
-            [
-                self._register(regs[0].regclass, first, len(regs))
-                for regs, first in zip(map(regs_of, side), firsts, strict=True)
-            ]
-            for side, firsts in ((instruction.defs, item.defs), (instruction.uses, item.uses))
-        )
+        defs, uses = self._registers(instruction.defs, item.defs), self._registers(instruction.uses, item.uses)
         if instruction.opcode == TRANSFER:
             yield from self._move(defs[0], uses[0])
         elif instruction.opcode == FIND_SYMBOL:
@@ -132,7 +131,8 @@ class _Realizer:
 
 def _plain(instruction: Gcn, defs: list[Register], uses: list[Register], end: int | None) -> Line:
     """The operands from `end` on belong to the guard."""
-    line = Line(instruction.opcode, instruction.operands.format(*defs, *uses), comment=instruction.comment)
+    line = Line(instruction.opcode, instruction.operands.format(*[each.name for each in defs + uses]))
+    line.comment = instruction.comment
     for register in defs[:end]:
         line.writes |= register.bits
     for register in uses[:end]:

@@ -10,6 +10,7 @@ from ..lower.regalloc import VReg
 from . import opcodes as amd
 from .alu import Input, Source, compare, emit_valu, float_source, valu
 from .code import SGPR, VCC, Code, Words
+from .floats import INSTRUCTIONS
 from .select_conditions import Selector, giving
 from .select_integers import word_op
 
@@ -34,8 +35,11 @@ OPCODES = {
 
 def _simple(code: Code, op: Op) -> Words:
     (result,) = op.results
-    opcode = op.attr if op.code is amd.BARE else OPCODES[op.code].format(f=op.args[0].type, r=result.type)
-    inputs = (float_source(code, arg) if arg.type.is_float else arg for arg in op.args)
+    if op.code in OPCODES:
+        opcode = OPCODES[op.code].format(f=op.args[0].type.name, r=result.type.name)
+    else:
+        opcode = op.attr if op.code is amd.BARE else INSTRUCTIONS[op.attr]
+    inputs = [float_source(code, arg) if arg.type.is_float else arg for arg in op.args]
     words = valu(code, opcode, *inputs, size=code.size_of(result.type))
     # A uniform integer goes back to the scalar unit, and takes what follows from it along.
     return (code.held_in(words[0], SGPR),) if op.code in (k.F2U, k.F2S) and result not in code.divergent else words
@@ -147,7 +151,7 @@ def _decode(code: Code, op: Op) -> Words:
 
 
 SELECTORS: dict[Opcode, Selector] = {
-    **dict.fromkeys((*OPCODES, amd.BARE), giving(_simple)),
+    **dict.fromkeys((*OPCODES, amd.BARE, k.ESTIMATE), giving(_simple)),
     **dict.fromkeys((k.FMIN, k.FMAX), giving(_extreme)),
     k.FSUB: giving(_subtract),
     k.FDIV: giving(_divide),

@@ -32,10 +32,17 @@ def _identity(combine: Opcode, type_: Type) -> float:
 
 
 def move_lanes(function: Function) -> Function:
-    return _Lanes(function).run() if any(op.code in _REWRITES for op in function.body.walk()) else function
+    return _Lanes(function).run() if any(map(_is_rewritten, function.body.walk())) else function
+
+
+def _is_rewritten(op: Op) -> bool:
+    """A native matrix op is not."""
+    return op.code in _REWRITES and not (op.code is k.MMA and isinstance(op.attr, tuple))
 
 
 class _Lanes(Rewriter):
+    OPCODES = frozenset((k.LANE_ID, k.BALLOT, k.SHUFFLE, k.REDUCE, k.MMA, k.LOAD_MATRIX))
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.divergent = divergent_values(function)
@@ -48,7 +55,11 @@ class _Lanes(Rewriter):
         self.first = self.lane & self.wave - self.width
 
     def rewrite(self, op: Op, args: Values) -> Values:
-        if op.code not in _REWRITES:
+        if op.code is k.STORE and (test := args[0].made_by(k.EQ)) and test[0] is self.lane.value:
+            # The one lane that stores has no need to read what it holds itself.
+            sources = (value.made_by(amd.READ_LANE) for value in args)
+            args = [read[0] if read and read[1] is test[1] else value for value, read in zip(args, sources, strict=True)]
+        if not _is_rewritten(op):
             return super().rewrite(op, args)
         return [each.value for each in _REWRITES[op.code](self, op, *(Expr(self.b, arg) for arg in args))]
 
@@ -109,8 +120,6 @@ class _Lanes(Rewriter):
         return self._with_every_lane(op, [value], tree)
 
     def _mma(self, op: Op, *operands: Expr) -> list[Expr]:
-        if isinstance(op.attr, tuple):
-            return matrix.native(op.attr, operands)
         if op.attr == "tf32":
             return matrix.tf32_product(self.lane, operands)
         factors, sums = operands[:6], operands[6:]

@@ -65,6 +65,8 @@ def add_member_masks(function: Function) -> Function:
 
 
 class _Masker(Rewriter):
+    OPCODES = frozenset((*_COLLECTIVES, k.EXIT))
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.divergent = divergent_values(function)
@@ -81,6 +83,8 @@ class _Masker(Rewriter):
     def _survey(self, block: Block) -> _Holds:
         found = _Holds.NOTHING
         for op in block.ops:
+            if not op.blocks and op.code not in self.OPCODES:
+                continue
             holds = (
                 _Holds.EXIT if op.code is k.EXIT else _Holds.COLLECTIVE if op.code in _COLLECTIVES else _Holds.NOTHING
             )
@@ -105,7 +109,8 @@ class _Masker(Rewriter):
         return self.b(k.AND, self.b(VOTE, condition, mask), mask)
 
     def rewrite(self, op: Op, args: Values) -> Values:
-        holds = self.holds[op]
+        if (holds := self.holds.get(op)) is None:
+            return super().rewrite(op, args)
         if _Holds.COLLECTIVE in holds:
             self._mask()
         before = self.lanes

@@ -77,6 +77,13 @@ class Builder:
             self.current.always_exits = True
         return op.results
 
+    def redo(self, op: Op, args: Values) -> Values:
+        """As `emit`, but where it can it gives new operands to the op itself, whose users are then left alone.
+
+        It suits floats, which have no ranges to pass on, and whose rules look only one op back.
+        """
+        return self.emit(op.code, args, op.attr, [result.type for result in op.results])
+
     def address(self, buffer: Buffer, index: Value, step: int | None = None) -> Value:
         type_ = I64
         if buffer.space is Space.SHARED:

@@ -20,7 +20,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..descriptor import FastMath, KernelOpKind
@@ -174,19 +174,19 @@ class Module:
         return twin
 
 
-def _copy_block(old: Block, new: Block, twins: dict[int, Tile]) -> Block:
+def _copy_block(old: Block, new: Block, twins: dict[Tile, Tile]) -> Block:
     def copied(tiles: Sequence[Tile], op: Op | None) -> list[Tile]:
         made = [type(tile)(tile.dims, tile.type, new, op) for tile in tiles]
-        twins.update(zip(map(id, tiles), made, strict=True))
+        twins.update(zip(tiles, made, strict=True))
         return made
 
     new.params = copied(old.params, None)
     for op in old.ops:
-        twin = replace(op, args=[twins[id(arg)] for arg in op.args], block=new)
+        twin = Op(op.kind, [twins[arg] for arg in op.args], op.attr, new, line=op.line)
         twin.results = copied(op.results, twin)
         twin.body = op.body and _copy_block(op.body, Block(new.module, new), twins)
         new.ops.append(twin)
-    new.yields = [twins[id(tile)] for tile in old.yields]
+    new.yields = [twins[tile] for tile in old.yields]
     return new
 
 

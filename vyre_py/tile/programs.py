@@ -15,6 +15,7 @@ from ..dsl.flags import Flags, named_flags
 from ..dsl.lines import misuse
 from ..dsl.python.parameters import parameters_of
 from ..errors import LaunchError, suggest
+from ..lower.passes import collector_paused
 from ..runtime.arrays import host_view
 from ..runtime.at_hand import target_at_hand
 from ..runtime.kernel import REPEATED, Kernel, LaunchResult, PerTarget, compile
@@ -163,7 +164,8 @@ class Program(PerTarget):
         key = target, self._assumptions(binding)
         if key not in self._kernels:
             module = key[1].applied_to(self._module)
-            self._kernels[key] = compile(write_descriptor(scheduled(module), find_target(target)), target), module
+            with collector_paused():
+                self._kernels[key] = compile(write_descriptor(scheduled(module), find_target(target)), target), module
         return self._kernels[key]
 
     def __reduce__(self) -> tuple[Any, ...]:

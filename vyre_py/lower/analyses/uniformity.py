@@ -12,10 +12,13 @@ def divergent_values(function: Function) -> set[Value]:
     """For a legalised function. A loop's parameters stay uniform when lanes leave it apart; its results do not."""
     is_split = function.options.subgroup_size < function.options.target.subgroup_size
     dependents: dict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = []
+    divergent: set[Value] = set()
     for op in function.body.walk():
-        if _is_source(op) or (is_split and op.code in (k.BALLOT, k.REDUCE)):
-            pending += op.results
+        if op.code.varies is None and not op.blocks and not divergent.isdisjoint(op.args):
+            if not _names_whole_waves(op, function):
+                divergent.update(op.results)
+        elif _is_source(op) or (is_split and op.code in (k.BALLOT, k.REDUCE)):
+            divergent.update(op.results)
         elif op.code is k.IF:
             dependents[op.args[0]] += op.results
             for block in op.blocks:
@@ -31,11 +34,12 @@ def divergent_values(function: Function) -> set[Value]:
         elif op.code.varies is None and not _names_whole_waves(op, function):
             for arg in op.args:
                 dependents[arg] += op.results
-    divergent: set[Value] = set()
+    # Only what comes through a construct is left to follow.
+    pending = [each for value, others in dependents.items() if value in divergent for each in others]
     while pending:
         if (value := pending.pop()) not in divergent:
             divergent.add(value)
-            pending += dependents[value]
+            pending += dependents.get(value, ())
     return divergent
 
 

@@ -169,5 +169,7 @@ class _Allocator(Generic[I]):
         for (web, column), (source, source_column) in self.copies[point]:
             by_class[web.regclass][web.register(column)] = source.register(source_column)
         for regclass, sources in by_class.items():
+            if [*sources] == [*sources.values()]:
+                continue
             for pair in sequence(sources, partial(self.files[regclass].free_at, point - 1, point + 1)):
                 yield Move(regclass, *pair)

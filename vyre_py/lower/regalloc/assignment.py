@@ -34,6 +34,7 @@ class RegisterFile:
         for web in sorted(webs, key=urgency):
             if self._take_lowest(web):
                 continue
+            web.columns = {offset: _joined(column) for offset, column in web.columns.items()}
             bases = self._candidates(web) if web.fixed is None else (web.fixed,)
             base = next((base for base in bases if web.allows(base, self.limit) and self._fits(web, base)), None)
             if base is None:
@@ -81,7 +82,7 @@ class RegisterFile:
             yield register - offset
 
     def _fits(self, web: Web, base: int) -> bool:
-        return all(self._taken[base + offset].admits(_anonymous(column)) for offset, column in web.columns.items())
+        return all(self._taken[base + offset].admits(column) for offset, column in web.columns.items())
 
     def _take(self, web: Web, base: int) -> None:
         web.base = base
@@ -98,5 +99,9 @@ def _first_span(web: Web) -> tuple[int, int]:
     return min((column[0][0], offset) for offset, column in web.columns.items())
 
 
-def _anonymous(column: Column) -> Iterator[tuple[int, int, None]]:
-    return ((start, end, None) for start, end, _ in column)
+def _joined(column: Column) -> Column:
+    """Once no more webs will merge, only when a register is taken matters, and not what it holds."""
+    joined = Column()
+    for start, end, _ in column:
+        joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end, None))
+    return joined

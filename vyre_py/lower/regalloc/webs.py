@@ -33,6 +33,9 @@ class Column(list[Span]):
 
     def add(self, spans: Iterable[Span]) -> None:
         for start, end, value in spans:
+            if not self or self[-1][1] <= start:
+                self.append((start, end, value))
+                continue
             first, last = bisect_right(self, start, key=_END), bisect_left(self, end, key=_START)
             if first < last:
                 start, end = min(start, self[first][0]), max(end, self[last - 1][1])
@@ -65,8 +68,10 @@ class Web:
         return web, offset
 
     def register(self, column: int = 0) -> int:
-        root, offset = self.root()
-        return root.base + offset + column
+        web = self
+        while web.parent:
+            web, column = web.parent, column + web.offset
+        return web.base + column
 
     def allows(self, base: int, limit: int | None) -> bool:
         is_inside = base + min(self.columns) >= 0 and (limit is None or base + max(self.columns) < limit)
@@ -97,14 +102,21 @@ def try_merge(one: Place, other: Place) -> None:
         return
     if (big.phase + shift - small.phase) % min(big.align, small.align):
         return
-    offsets = [*big.columns, *(offset + shift for offset in small.columns)]
-    if max(offsets) - min(offsets) >= max(_MAX_WIDTH, len(big.columns)):
-        return
+    columns, is_wider = big.columns, False
     for offset, column in small.columns.items():
-        if offset + shift in big.columns and not big.columns[offset + shift].admits(column):
+        if offset + shift not in columns:
+            is_wider = True
+        elif not columns[offset + shift].admits(column):
+            return
+    if is_wider:
+        offsets = [*columns, *(offset + shift for offset in small.columns)]
+        if max(offsets) - min(offsets) >= max(_MAX_WIDTH, len(columns)):
             return
     for offset, column in small.columns.items():
-        big.columns.setdefault(offset + shift, Column()).add(column)
+        if offset + shift in columns:
+            columns[offset + shift].add(column)
+        else:
+            columns[offset + shift] = column
     if small.align > big.align:
         big.align, big.phase = small.align, (small.phase - shift) % small.align
     if big.wish is None and small.wish is not None:

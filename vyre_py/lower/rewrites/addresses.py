@@ -19,7 +19,7 @@ def with_folded_offsets(b: Builder, code: Opcode, args: Values, access: Access) 
     args[position], access = _fold(b, args[position], access, reach)
     if access.source:
         args[2], source = _fold(b, args[2], access.source, reach)
-        access = replace(access, source=source)
+        access = access if source is access.source else replace(access, source=source)
     return args, access
 
 

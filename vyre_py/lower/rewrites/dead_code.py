@@ -12,41 +12,44 @@ _STEERING = {k.IF: (1, 0, 0), k.FOR: (2, 1, 0), k.LOOP: (0, 0, 1)}
 
 
 def prune(function: Function) -> Function:
-    needs: dict[Op | Value, Sequence[Op | Value]] = {}
-    pending: list[Op | Value] = []
-    _link(function.body, (), needs, pending)
+    needs: dict[Op | Value, Sequence[Value]] = {}
     live: set[Op | Value] = set()
+    pending: list[Value] = []
+    _link(function.body, needs, live, pending)
     while pending:
-        if (item := pending.pop()) not in live:
-            live.add(item)
-            pending += needs.get(item, ())
+        if (value := pending.pop()) not in live:
+            live.add(value)
+            if (op := value.op) is not None and op not in live:
+                live.add(op)
+                pending += needs[op] if op.blocks else op.args
+            if value in needs:
+                pending += needs[value]
     _sweep(function.body, live)
     return function
 
 
-def _link(
-    block: Block, parent: tuple[Op, ...], needs: dict[Op | Value, Sequence[Op | Value]], roots: list[Op | Value]
-) -> None:
+def _link(block: Block, needs: dict[Op | Value, Sequence[Value]], live: set[Op | Value], roots: list[Value]) -> bool:
+    """Marks the effects, notes what each construct and each of its values needs, and says if the block has an effect."""
+    has_effect = False
     for op in block.ops:
-        if not op.blocks:
-            needs[op] = (*parent, *op.args)
-            for result in op.results:
-                needs[result] = (op,)
-            if op.code.motion is k.EFFECT:
-                roots.append(op)
+        if op.blocks:
+            args, params, yields = _STEERING[op.code]
+            needs[op] = (*op.args[:args], *op.blocks[0].yields[:yields])
+            for position, result in enumerate(op.results):
+                sources = needs[result] = [child.yields[yields + position] for child in op.blocks]
+                if op.code is not k.IF:
+                    # A carried value's parameter and result live or die together.
+                    param = op.blocks[0].params[params + position]
+                    sources += (op.args[args + position], param)
+                    needs[param] = (result,)
+            if not sum(_link(child, needs, live, roots) for child in op.blocks):
+                continue
+        elif op.code.motion is not k.EFFECT:
             continue
-        args, params, yields = _STEERING[op.code]
-        needs[op] = (*parent, *op.args[:args], *op.blocks[0].yields[:yields])
-        for position, result in enumerate(op.results):
-            sources: list[Op | Value] = [op, *(child.yields[yields + position] for child in op.blocks)]
-            if op.code is not k.IF:
-                # A carried value's parameter and result live or die together.
-                param = op.blocks[0].params[params + position]
-                sources += (op.args[args + position], param)
-                needs[param] = (result,)
-            needs[result] = sources
-        for child in op.blocks:
-            _link(child, (op,), needs, roots)
+        has_effect = True
+        live.add(op)
+        roots += needs.get(op, op.args)
+    return has_effect
 
 
 def _sweep(block: Block, live: set[Op | Value]) -> None:

@@ -21,12 +21,25 @@ _MAX_REMEMBERED = 48
 
 
 def forward(function: Function) -> Function:
-    accesses = [op for op in function.body.walk() if isinstance(op.attr, Access) or op.code is k.COPY_BYTES]
+    ops = function.body.walk()
+    accesses = [op for op in ops if isinstance(op.attr, Access) or op.code is k.COPY_BYTES]
     read = {buffer for op in accesses if op.code is not k.STORE for buffer in _buffers(op)}
-    changing = [op for op in accesses if op.code in (k.LOAD, k.STORE) and not op.attr.buffer.is_invariant]
-    unread = {op.attr.buffer for op in changing if op.attr.buffer.space is Space.SHARED} - read
-    places = [(op.args[1], offset) for op in changing for offset in _offsets(op.attr)]
-    return _Forwarder(function, unread).run() if unread or len(set(places)) < len(places) else function
+    unread = {op.attr.buffer for op in accesses if op.code is k.STORE and op.attr.buffer.space is Space.SHARED} - read
+    return _Forwarder(function, unread).run() if unread or _meets_a_place_again(ops) else function
+
+
+def _meets_a_place_again(ops: list[Op]) -> bool:
+    """Nothing is remembered past a barrier."""
+    places: set[tuple[Value, int]] = set()
+    for op in ops:
+        if op.code is k.BARRIER:
+            places.clear()
+        elif op.code in (k.LOAD, k.STORE) and not op.attr.buffer.is_invariant:
+            own = [(op.args[1], offset) for offset in _offsets(op.attr)]
+            if not places.isdisjoint(own):
+                return True
+            places.update(own)
+    return False
 
 
 def _buffers(op: Op) -> tuple[Buffer, ...]:

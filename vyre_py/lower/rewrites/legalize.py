@@ -22,14 +22,6 @@ def legalize(function: Function) -> Function:
     return _Legalizer(function).run()
 
 
-class _Legalizer(Rewriter):
-    def rewrite(self, op: Op, args: Values) -> Values:
-        if op.code is k.FOR:
-            return counted_loop(self.b, args[0], args[1], args[2:], partial(self.copy, op.blocks[0]))
-        expanded = _EXPANSIONS[op.code](self.b, op, args) if op.code in _EXPANSIONS else None
-        return super().rewrite(op, args) if expanded is None else expanded
-
-
 def _canonical(b: Builder, op: Op, args: Values) -> Values:
     (value,) = args
     flushed = b(k.FLUSH, value) if value.type is F32 and may_be_subnormal(value) else value
@@ -65,3 +57,13 @@ _EXPANSIONS: dict[Opcode, Expansion] = {
     k.COPY_COMMIT: memory.copy_marker,
     k.COPY_WAIT: memory.copy_marker,
 }
+
+
+class _Legalizer(Rewriter):
+    OPCODES = _EXPANSIONS
+
+    def rewrite(self, op: Op, args: Values) -> Values:
+        if op.code is k.FOR:
+            return counted_loop(self.b, args[0], args[1], args[2:], partial(self.copy, op.blocks[0]))
+        expanded = _EXPANSIONS[op.code](self.b, op, args) if op.code in _EXPANSIONS else None
+        return super().rewrite(op, args) if expanded is None else expanded

@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 
 #: With more, a host has to ask for the memory at each launch, so padding never takes a kernel past it.
 _STATIC_BYTES = 48 * 1024
+_ROW_OF_BANKS = 128
 #: How deep into an index the search for its terms goes.
 _REACH = 4
 
 
 def pad_shared(function: Function) -> Function:
-    if not function.shared_bytes or not (buffers := _strided_buffers(function)):
+    if function.shared_bytes <= _ROW_OF_BANKS or not (buffers := _strided_buffers(function)):
         return function
     from ..analyses.padding import choose_paddings
 
@@ -43,15 +44,18 @@ def pad_shared(function: Function) -> Function:
 
 
 def _strided_buffers(function: Function) -> set[Buffer]:
-    """The shared buffers that can be padded and might gain. Unless an id is multiplied, lanes are neighbours."""
-    varying, scaled = set[Value](), set[Value]()
+    """The shared buffers that can be padded and might gain. Unless an id is multiplied, lanes are neighbours.
+
+    An index with an xor in it is swizzled already.
+    """
+    varying, scaled, swizzled = set[Value](), set[Value](), set[Value]()
     strided, fixed = set[Buffer](), set[Buffer]()
     for op in function.body.walk():
         if op.code is k.COPY_BYTES:
             fixed.update(op.attr)
         elif isinstance(op.attr, Access):
             address = op.args[op.code.is_guarded]
-            if not address.made_by(k.ADDRESS):
+            if not address.made_by(k.ADDRESS) or address in swizzled:
                 fixed.add(op.attr.buffer)
             elif address in scaled:
                 strided.add(op.attr.buffer)
@@ -60,6 +64,8 @@ def _strided_buffers(function: Function) -> set[Buffer]:
             varying.update(made)
             if op.code in (k.MUL, k.SHL) or not scaled.isdisjoint(op.args):
                 scaled.update(made)
+            if op.code is k.XOR or not swizzled.isdisjoint(op.args):
+                swizzled.update(made)
     return {buffer for buffer in strided - fixed if buffer.space is Space.SHARED}
 
 

@@ -53,7 +53,7 @@ _MAX_DEPTH = 12
 
 
 class RuleBook:
-    """Finds the rules that could fit an op from its opcode and the shapes of its operands."""
+    """Finds the rules that could fit an op from its opcode, its flags and the shapes of its operands."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_opcode: dict[Opcode, list[Rule]] = defaultdict(list)
@@ -65,22 +65,26 @@ class RuleBook:
         """What the first rule that applies gives."""
         if code not in self._by_opcode or b.rule_depth >= _MAX_DEPTH:
             return None
-        key = (code, *[arg.op.code if arg.op else arg.bits is not None and _CONSTANT for arg in args])
+        shapes = [arg.op.code if arg.op else arg.bits is not None and _CONSTANT for arg in args]
+        key = (code, attr if code.takes_flags else None, *shapes)
         candidates = self._by_shapes.get(key)
         if candidates is None:
-            candidates = self._by_shapes[key] = list(self._candidates(code, key[1:]))
+            candidates = self._by_shapes[key] = list(self._candidates(code, attr, shapes))
         for rule, operands in candidates:
             values: dict[str, Value] = {}
-            if rule.needs and not _has_flags(code, attr, rule.needs):
-                continue
-            if all(map(_matches, operands, args, repeat(values), repeat(rule.needs))):
+            for pattern, arg in zip(operands, args, strict=True):
+                if not _matches(pattern, arg, values, rule.needs):
+                    break
+            else:
                 match = Match(b, args, type_, values)
                 if rule.when is None or rule.when(match):
                     return apply(rule, match, attr if code.takes_flags else None)
         return None
 
-    def _candidates(self, code: Opcode, shapes: Sequence[object]) -> Iterator[tuple[Rule, tuple[Any, ...]]]:
+    def _candidates(self, code: Opcode, attr: Any, shapes: Sequence[object]) -> Iterator[tuple[Rule, tuple[Any, ...]]]:
         for rule in self._by_opcode[code]:
+            if rule.needs and not _has_flags(code, attr, rule.needs):
+                continue
             for _, *operands in dict.fromkeys(_arrangements(rule.pattern)):
                 if all(map(_could_fit, operands, shapes)):
                     yield rule, tuple(operands)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import partial
+from typing import ClassVar
 
 from .. import opcodes as k
 from ..builder import Builder, Values
-from ..ir import Block, Function, Op, Value
+from ..ir import Block, Function, Op, Opcode, Value
 from .simplify import Simplifier
 
 
 class Rewriter:
     """Copies. A pass overrides `rewrite` for the ops that it cares about."""
+
+    #: Those ops, for a pass that names them. Others whose operands are unchanged then take a quicker way.
+    OPCODES: ClassVar[Container[Opcode] | None] = None
 
     def __init__(self, function: Function) -> None:
         self.old = function
@@ -31,15 +36,18 @@ class Rewriter:
         for old, new in zip(block.params, params, strict=True):
             renamed[old] = new
             b.learn(new, old.range)
+        current, new_for, rewrite, is_unchanged = b.current, renamed.get, self.rewrite, renamed.keys().isdisjoint
+        own = self.OPCODES if self.keeps_ops else None
         for op in block.ops:
             b.source = op.source
-            results = self.rewrite(op, [renamed.get(arg, arg) for arg in op.args])
-            if b.current.always_exits:
+            is_passed = own is not None and op.code not in own and not op.blocks and is_unchanged(op.args)
+            results = b.keep(op) if is_passed else rewrite(op, [*map(new_for, op.args, op.args)])
+            if current.always_exits:
                 return [b.const(value.type, 0) for value in block.yields]
             if results is not op.results:
                 renamed.update(zip(op.results, results, strict=True))
         b.source = source
-        return [renamed.get(value, value) for value in block.yields]
+        return [*map(new_for, block.yields, block.yields)]
 
     def copy_afresh(self, block: Block, *params: Value) -> Values:
         """For a block that is copied more than once, or to where its conditions do not hold."""
@@ -52,6 +60,8 @@ class Rewriter:
         if not op.blocks:
             if self.keeps_ops and args == op.args:
                 return self.b.keep(op)
+            if self.keeps_ops and (op.code is k.ENCODE or (op.results and op.results[0].type.is_float)):
+                return self.b.redo(op, args)
             return self.b.emit(op.code, args, op.attr, [result.type for result in op.results])
         bodies = [partial(self.copy, block) for block in op.blocks]
         if op.code is k.IF:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...descriptor.scoped import ScopedDict
 from .. import opcodes as k
 from ..analyses.facts import Facts
 from ..analyses.induction import carried_range
@@ -23,12 +22,14 @@ from .rules import RULES
 _RULE_BOOK = RuleBook(RULES)
 #: A branch that only computes, in up to this many ops, is cheaper done regardless.
 _MAX_SPECULATED_OPS = 6
+_COMPUTED = (k.FREE, k.PURE)
 
 
 class Simplifier(Builder):
     def __init__(self, like: Function) -> None:
         super().__init__(like)
-        self._available: ScopedDict[tuple[Any, ...], Values] = ScopedDict()
+        #: Nothing in it is ever replaced, so leaving a block takes off what was added last.
+        self._available: dict[tuple[Any, ...], Values] = {}
         self.facts: Facts = Facts()
         self._narrowed = self.facts.narrowed
         #: How many replacements are being built, one inside another.
@@ -54,13 +55,27 @@ class Simplifier(Builder):
             value.range = intersection(value.type, value.range, known)
         self.facts.narrow(value, known)
 
+    def redo(self, op: Op, args: Values) -> Values:
+        code = op.code
+        if code is k.MMA:
+            op.args = args
+            return self.keep(op)
+        if code is k.SELECT or code.motion not in _COMPUTED or args[0].bits is not None:
+            return super().redo(op, args)
+        if better := _RULE_BOOK.improve(self, code, args, op.attr, op.results[0].type):
+            return (better,)
+        op.args = args
+        return self.keep(op)
+
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
+        if code.takes_flags and code.result is None and args[0].bits is None:  # floats have no ranges
+            return (self._compute(code, list(args), [], attr, types[0]),)
         narrowed, operands, ranges = self._narrowed, [], []
         for arg in args:
             known = narrowed.get(arg) or arg.range
             operands.append(self.const(arg.type, known[0]) if known[0] == known[1] and arg.bits is None else arg)
             ranges.append(known)
-        if code.motion is k.FREE or code.motion is k.PURE:
+        if code.motion in _COMPUTED:
             return (self._compute(code, operands, ranges, attr, types[0]),)
         args = operands
         if code.is_guarded and args[0] is FALSE:
@@ -75,11 +90,10 @@ class Simplifier(Builder):
 
     def keep(self, op: Op) -> Values:
         code = op.code
-        if code.motion is k.FREE or code.motion is k.PURE or (code is k.LOAD and op.attr.buffer.is_invariant):
-            key = (code, op.attr, *op.args)
-            if found := self._available.get(key):
+        if code.motion in _COMPUTED or (code is k.LOAD and op.attr.buffer.is_invariant):
+            found = self._available.setdefault((code, op.attr, *op.args), op.results)
+            if found is not op.results:
                 return found
-            self._available.bind(key, op.results)
         elif code is k.EXIT:
             self.assume(op.args[0], False)
             return super().keep(op)
@@ -101,7 +115,7 @@ class Simplifier(Builder):
                 self.facts.range_given(args[1], args[0], True),
                 self.facts.range_given(args[2], args[0], False),
             )
-        known = result_range(self.function, code, attr, type_, ranges)
+        known = None if type_.is_float else result_range(self.function, code, attr, type_, ranges)
         if known and known.low == known.high:
             return self.const(type_, known.low)
         key = (code, attr, *args)
@@ -115,15 +129,16 @@ class Simplifier(Builder):
         result.range = known or type_.everything
         op = Op(code, args, attr, (result,), (), self.source)
         self.current.ops.append(op)
-        self._available.bind(key, op.results)
+        self._available[key] = op.results
         return result
 
     def block(self, body: Body, params: Values = (), given: tuple[Value, bool] | None = None) -> Block:
-        self._available.enter()
+        available, before = self._available, len(self._available)
         self.facts.enter()
         block = super().block(body, params, given)
         self.facts.leave()
-        self._available.leave()
+        for _ in range(len(available) - before):
+            available.popitem()
         return block
 
     def if_(self, condition: Value, then: Body, otherwise: Body = tuple) -> Values:

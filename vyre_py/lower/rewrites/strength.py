@@ -104,6 +104,8 @@ def _find_splits(block: Block, depth: int, levels: dict[Value, int], splits: dic
 
 
 class _Splitter(Rewriter):
+    OPCODES = (k.ADDRESS,)
+
     def __init__(self, function: Function, splits: dict[Op, list[Value]]) -> None:
         super().__init__(function)
         self.splits = splits

@@ -15,20 +15,18 @@ NARROW_NANS = {vt.F16: 0x7E00, vt.BF16: 0x7FC0}
 
 def register_type(type_: ValueType) -> Type:
     """The type of each part of a value. Only vectors have more than one part."""
-    if type_.family is Family.INT and type_.bits == 64:
-        return I64
     return _REGISTER_TYPES.get(type_, I32)
 
 
-_REGISTER_TYPES = {vt.BOOL: BOOL, vt.F32: F32, vt.F64: F64}
+_REGISTER_TYPES = {vt.BOOL: BOOL, vt.F32: F32, vt.F64: F64, vt.U64: I64, vt.I64: I64}
 
 
 def part_count(type_: ValueType) -> int:
-    return type_.bits // 32 if type_.family is Family.VECTOR else 1
+    return type_.bits // 32 if type_.bits > 32 and type_.family is Family.VECTOR else 1
 
 
 def is_small_float(type_: ValueType) -> bool:
-    return type_.family is Family.FLOAT and type_.bits < 32
+    return type_.bits < 32 and type_.family is Family.FLOAT
 
 
 def observable(b: Builder, value: Value) -> Value:

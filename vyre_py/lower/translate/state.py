@@ -28,7 +28,8 @@ class State:
         return [cast(self.b, self.values[arg], arg.type, wanted) for arg, wanted in pairs]
 
     def scalars(self, node: Node) -> list[Value]:
-        return [parts[0] for parts in self.operands(node)]
+        values, pairs = self.values, zip(node.args, node.arg_types, strict=True)
+        return [(values[arg] if arg.type is to else cast(self.b, values[arg], arg.type, to))[0] for arg, to in pairs]
 
     def buffer(self, node: Node, position: int = 0) -> Buffer:
         return self._buffers[node.bindings[position].slot]

@@ -46,8 +46,8 @@ def _body(s: State, nodes: Sequence[Node]) -> Values:
         parts = _HANDLERS[node.kind.variant_name](s, node)
         if len(node.results) == 1:
             s.values[node.results[0]] = parts
-        else:
-            s.values.update((ref, (part,)) for ref, part in zip(node.results, parts, strict=True))
+        elif node.results:
+            s.values.update(zip(node.results, zip(parts, strict=True), strict=True))
     return ()
 
 
@@ -133,7 +133,8 @@ def _print(s: State, node: Node) -> Values:
 
 
 def _set_carrier(s: State, node: Node) -> Values:
-    return _assign(s, (node.detail,), s.operands(node)[0])
+    s.variables.bind(node.detail, s.operands(node)[0])
+    return ()
 
 
 _HANDLERS: dict[str, Handler] = {

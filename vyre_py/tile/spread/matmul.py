@@ -35,7 +35,7 @@ class _Factor:
         order = sorted({place[self.depth_axis] for place in places})
         pairs = ((first + place[1 - self.depth_axis], depths[order.index(place[self.depth_axis])]) for place in places)
         elements = [self._element(pair if self.depth_axis else pair[::-1]) for pair in pairs]
-        return [packed(low, high) for low, high in zip(elements[::2], elements[1::2], strict=True)]
+        return [packed(self.threads, low, high) for low, high in zip(elements[::2], elements[1::2], strict=True)]
 
 
 def multiply(threads: Threads, product: Product, factors: Sequence[tuple[Part, int]], sums: Part) -> Part:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from ...descriptor import KernelOpKind, SubgroupReduceOp
-from ...dsl.values import Value, apply
+from ...dsl.values import Value
 from .. import ops
 from ..ir import Reduction
 from .layouts import Offset, Step, clipped, moved, own_positions
@@ -25,9 +25,7 @@ def reduce(threads: Threads, scratch: Scratch, reduction: Reduction, source: Par
     bits = [bit for bit, step in enumerate(layout) if step and step.axis == axis]
     lanes, subgroups = [bit for bit in bits if bit < lane_bits], [bit for bit in bits if bit >= lane_bits]
 
-    def combined(x: Value, y: Value) -> Value:
-        with threads.recorder.flagged(flags):
-            return apply(kind, x, y)
+    combined = functools.partial(threads.apply, kind, flags)
 
     def own_total(part: Part, offset: Offset) -> Value:
         def term(at: int) -> Value:

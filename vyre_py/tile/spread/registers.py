@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from ...descriptor import BinOp
 from ...dsl.dtypes import DType, boolean, u8, u16, u32
-from ...dsl.values import Value
+from ...dsl.values import Value, convert
 from .layouts import Layout, Offset, Shape, offsets
+from .threads import Threads
 
 #: A longer chain of elements that wait for each other is computed at once, to bound the recursion.
 _MAX_WAITING = 40
@@ -53,7 +55,8 @@ class Part:
         return self._elements[offset]
 
     def __getitem__(self, offset: Offset) -> Value:
-        return unpacked(self.element(offset), self.type)
+        found = self._elements.get(offset)
+        return found if isinstance(found, Value) else unpacked(self.element(offset), self.type)
 
     def compute(self) -> Part:
         """Needed before a loop or a branch, whose values do not outlive it."""
@@ -73,32 +76,30 @@ def halves(words: Sequence[Value]) -> list[Element]:
     return [Half(word, is_high) for word in words for is_high in (False, True)]
 
 
-def _whole_word(low: Element, high: Element) -> Value | None:
-    is_pair = isinstance(low, Half) and isinstance(high, Half) and low.word is high.word and high.is_high > low.is_high
-    return low.word if is_pair and isinstance(low, Half) else None
-
-
-def packed(low: Element, high: Element) -> Value:
-    if (word := _whole_word(low, high)) is not None:
-        return word
-    if isinstance(low, Half) and isinstance(high, Half) and low.is_high == high.is_high:
-        return (low.word >> 16 | high.word & 0xFFFF_0000) if low.is_high else (low.word & 0xFFFF | high.word << 16)
-    first, second = (u32(unpacked(each, u16).bitcast(u16)) for each in (low, high))
-    return first | second << 16
+def packed(threads: Threads, low: Element, high: Element) -> Value:
+    combine = threads.combine
+    if isinstance(low, Half) and isinstance(high, Half):
+        if low.word is high.word and high.is_high > low.is_high:
+            return low.word
+        if low.is_high and high.is_high:
+            return combine(BinOp.BitOr, combine(BinOp.Shr, low.word, 16), combine(BinOp.BitAnd, high.word, 0xFFFF_0000))
+        if not low.is_high and not high.is_high:
+            return combine(BinOp.BitOr, combine(BinOp.BitAnd, low.word, 0xFFFF), combine(BinOp.Shl, high.word, 16))
+    return threads.pair(unpacked(low, u16).bitcast(u16), unpacked(high, u16).bitcast(u16))
 
 
 def stored_type(dtype: DType) -> DType:
     return u8 if dtype is boolean else dtype
 
 
-def for_storing(elements: Sequence[Element], dtype: DType) -> list[Value]:
+def for_storing(threads: Threads, elements: Sequence[Element], dtype: DType) -> list[Value]:
     if len(elements) > 1 and all(isinstance(each, Half) for each in elements):
-        return [packed(low, high) for low, high in zip(elements[::2], elements[1::2], strict=True)]
-    return [stored_type(dtype)(unpacked(each, dtype)) for each in elements]
+        return [packed(threads, low, high) for low, high in zip(elements[::2], elements[1::2], strict=True)]
+    return [convert(unpacked(each, dtype), stored_type(dtype)) for each in elements]
 
 
 def from_storage(values: Sequence[Value], dtype: DType) -> list[Element]:
     """`values` are of the stored type, or are words that hold two elements each."""
     if dtype.bits == 16 and values[0].type is u32:
         return halves(values)
-    return [dtype(value) for value in values]
+    return [convert(value, dtype) for value in values]

@@ -62,7 +62,7 @@ class Staged:
         for first in self._vectors(part.layout, count):
             members = (moved(first, fast, step) for step in range(count))
             elements = [part.element(at) if self._exists(at) else self.threads.constant(0, self.type) for at in members]
-            index, values = self._index(part.layout, first), for_storing(elements, self.type)
+            index, values = self._index(part.layout, first), for_storing(self.threads, elements, self.type)
             with self.threads.guarded(original):
                 self.scratch.buffer.store(index, values)
 

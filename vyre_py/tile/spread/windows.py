@@ -169,7 +169,7 @@ class Access:
 
     def store(self, part: Part) -> None:
         for first in self.vectors():
-            values = for_storing([part.element(offset) for offset in self._members(first)], self.type)
+            values = for_storing(self.threads, [part.element(offset) for offset in self._members(first)], self.type)
             index, guard = self.index(first), all_of((self.threads.is_original(self.layout), self.guard(first)))
             with self.threads.guarded(guard):
                 self.buffer.store(index, values)

@@ -8,7 +8,7 @@ from functools import partial
 
 from ...descriptor import KernelDescriptor, KernelOpKind
 from ...dsl.builder import KernelBuilder
-from ...dsl.values import Value, Variable, apply, select
+from ...dsl.values import Value, Variable, convert, select
 from ...errors import EmitError
 from ...targets import Target
 from ..ir import Block, Module, Op, inputs
@@ -100,11 +100,14 @@ class _Writer:
 
         if op.kind == "elementwise":
             sources = [self.parts[arg, layout] for arg in op.args]
-            return each(lambda offset: self._computed(op, [source[offset] for source in sources]), sources)
+            compute = self._arithmetic(op)
+            return each(lambda offset: compute(*[source[offset] for source in sources]), sources)
         if op.kind == "broadcast":
             source = self.parts[op.args[0], plan.operand_layout(op, layout)]
+            if not source.shape:
+                return Part(layout, shape_of(result), result.type, lambda _: dict.fromkeys(offsets(layout, shape_of(result)), source[()]), [source])
             axes = [axis if length > 1 else None for axis, length in zip(op.attr, source.shape, strict=True)]
-            return each(lambda offset: source[tuple(0 if at is None else offset[at] for at in axes)], [source])
+            return each(lambda offset: source[(*[0 if at is None else offset[at] for at in axes],)], [source])
         if op.kind == "iota":
             return each(lambda offset: threads.plus(threads.position(layout, 0), offset[0]))
         if op.kind == "load":
@@ -117,14 +120,13 @@ class _Writer:
             return multiply(threads, plan.products[op], factors, self.parts[op.args[2], layout])
         return each(lambda offset: self._input(op))
 
-    def _computed(self, op: Op, values: Sequence[Value]) -> Value:
-        kind, flags = op.attr
-        with self.threads.recorder.flagged(flags):
-            if isinstance(kind, KernelOpKind.Convert):
-                return op.results[0].type(values[0])
-            if isinstance(kind, KernelOpKind.Bitcast):
-                return values[0].bitcast(op.results[0].type)
-            return select(*values) if kind is KernelOpKind.Select else apply(kind, *values)
+    def _arithmetic(self, op: Op) -> Callable[..., Value]:
+        (kind, flags), dtype = op.attr, op.results[0].type
+        if isinstance(kind, KernelOpKind.Convert):
+            return lambda value: convert(value, dtype)
+        if isinstance(kind, KernelOpKind.Bitcast):
+            return lambda value: value.bitcast(dtype)
+        return select if kind is KernelOpKind.Select else partial(self.threads.apply, kind, flags)
 
     def _input(self, op: Op) -> Value:
         if op.kind == "constant":
@@ -279,7 +281,7 @@ class _Writer:
                 if op.kind == "load":
                     known[tile] = Access(self.arguments, op, args, self.plan.everywhere).load()[()]
                 else:
-                    known[tile] = self._computed(op, args) if args else self._input(op)
+                    known[tile] = self._arithmetic(op)(*args) if args else self._input(op)
         return [known[tile] for tile in tiles]
 
 

@@ -40,20 +40,23 @@ def elements(dims: Dims) -> float:
 
 def stream(module: Module, depth: int = DEPTH) -> None:
     _stream(module.body, depth)
-    prune(module.body, _NAME)
     module.revision += 1
 
 
-def _stream(block: Block, depth: int) -> None:
-    """A loop's body may hold tiles that are still too large, along another axis."""
+def _stream(block: Block, depth: int) -> bool:
+    """Says whether it streamed anything. A new loop may hold tiles that are still too large, along another axis."""
     prune(block, _NAME)
     if cuts := {op: cut for op in block.ops if (cut := _cut_for(op, depth))}:
         _Streamer(block, cuts).run()
         _stream(block, depth)
-        return
+        return True
+    has_changed = False
     for op in block.ops:
-        if op.body:
-            _stream(op.body, depth)
+        if op.body and _stream(op.body, depth):
+            has_changed = True
+    if has_changed:
+        prune(block, _NAME)
+    return has_changed
 
 
 def _cut_for(op: Op, depth: int) -> _Cut | None:
