@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+HAS_GPU := $(shell command -v nvidia-smi)
 
-.PHONY: demo test sweep lint gpu bench fixtures
+.PHONY: demo test sweep lint gpu bench bench-all bench-gpu fixtures
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/gemm.py
@@ -21,10 +22,18 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 gpu: $(VENV)/.dev
+	$(if $(HAS_GPU),$(BIN)/pip install -q torch)
 	PYTHON=$(BIN)/python sh tools/gpu_check.sh
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks comparison
+
+bench-all: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
+
+bench-gpu: $(VENV)/.bench
+	$(if $(HAS_GPU),$(BIN)/pip install -q torch)
+	$(BIN)/python -m benchmarks gpu
 
 fixtures: $(VENV)/.dev
 	$(BIN)/python -m fixtures
@@ -36,9 +45,13 @@ $(BIN)/python:
 
 # The demo needs the CUDA bindings only where there is a driver to bind to.
 $(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".$(if $(shell command -v nvidia-smi),[cuda])"
+	$(BIN)/pip install -q -e ".$(if $(HAS_GPU),[cuda])"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ $(VENV)/.base
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[bench]"
+	touch $@

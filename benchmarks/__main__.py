@@ -1,15 +1,14 @@
 import argparse
 from functools import partial
 
-from benchmarks import accuracy, amdgcn, compile_time, gemm, golden, gpu, optimizer, simulator
+from benchmarks import accuracy, comparison, compile_time, golden, gpu, optimizer, simulator
 from tests.shared_data import SHARED
 
 REPORTS = {
     "simulator": simulator.report,  # first, because a child process starts with its parent's peak memory
+    "comparison": comparison.report,
     "optimizer": partial(optimizer.report, SHARED),
     "compile_time": partial(compile_time.report, SHARED),
-    "gemm": partial(gemm.report, SHARED),
-    "amdgcn": partial(amdgcn.report, SHARED),
     "gpu": gpu.report,
     "accuracy": accuracy.report,
     "golden": golden.report,

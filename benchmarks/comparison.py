@@ -58,7 +58,9 @@ def compare(peers, name, target, rounds=7):
     """The first compile warms each compiler, and is not timed."""
     compiles = {peer.name: work for peer in peers if (work := peer.compiler(name, target))}
     counts = [count(work(), target) for work in compiles.values()]
-    return [Row(target, name, *each) for each in zip(compiles, in_turns(compiles.values(), rounds), counts, strict=True)]
+    return [
+        Row(target, name, *each) for each in zip(compiles, in_turns(compiles.values(), rounds), counts, strict=True)
+    ]
 
 
 def lines(rows):
@@ -66,7 +68,8 @@ def lines(rows):
         counts, ratio = row.counts, row.counts.per_matrix_instruction
         loop = f"{len(counts.hot_loop):10}{ratio:10.2f}" if ratio else ""
         speed = f"{row.seconds * 1e3:9.0f}{row.seconds / rows[0].seconds:11.1f}"
-        yield f"  {row.target:9}{row.kernel:11}{row.compiler:9}{speed}{counts.instructions:14}{counts.registers:11}{counts.spills:8}{loop}"
+        size = f"{counts.instructions:14}{counts.registers:11}{counts.spills:8}"
+        yield f"  {row.target:9}{row.kernel:11}{row.compiler:9}{speed}{size}{loop}"
 
 
 def draw(rows, path):
@@ -74,7 +77,9 @@ def draw(rows, path):
 
     names, targets = (list(dict.fromkeys(getattr(row, key) for row in rows)) for key in ("compiler", "target"))
     figure = Figure(figsize=(5 * len(targets), 2.6 * len(_MEASURES)), layout="constrained")
-    for panels, (title, measure) in zip(figure.subplots(len(_MEASURES), len(targets), squeeze=False), _MEASURES.items(), strict=True):
+    for panels, (title, measure) in zip(
+        figure.subplots(len(_MEASURES), len(targets), squeeze=False), _MEASURES.items(), strict=True
+    ):
         for panel, target in zip(panels, targets, strict=True):
             own = [row for row in rows if row.target == target and measure(row) is not None]
             kernels, present = (list(dict.fromkeys(getattr(row, key) for row in own)) for key in ("kernel", "compiler"))
@@ -94,8 +99,11 @@ def draw(rows, path):
 def startup():
     """Of whole processes, with Python's bytecode cached as it is after an install."""
     python = [sys.executable, "-E", "-X", f"pycache_prefix={CHART.parent.resolve() / 'bytecode'}"]
-    commands = ["-m", "vyre_py.cli", "emit", _ROOT / "fixtures/add.json"], ["-c", "import pydantic, numpy"]
-    works = [lambda each=each: subprocess.run([*python, *each], check=True, capture_output=True, cwd=_ROOT) for each in commands]
+    commands = ["-m", "vyre_py.cli", "emit", _ROOT / "fixtures/saxpy.json"], ["-c", "import pydantic, numpy"]
+    works = [
+        lambda each=each: subprocess.run([*python, *each], check=True, capture_output=True, cwd=_ROOT)
+        for each in commands
+    ]
     in_turns(works, 1)
     return in_turns(works, 11)
 

@@ -69,7 +69,12 @@ def _triton_compiler(name, target):
     function = getattr(triton_kernels, "attention" if name.startswith("attn") else name)
     constants = {"BLOCK": 4 * THREADS, "COLS": ROW}
     if tiles:
-        constants = {"BM": tiles.rows, "BN": tiles.columns if name == "gemm" else tiles.depth, "BK": tiles.depth, "D": tiles.columns}
+        constants = {
+            "BM": tiles.rows,
+            "BN": tiles.columns if name == "gemm" else tiles.depth,
+            "BK": tiles.depth,
+            "D": tiles.columns,
+        }
     constants = {key: value for key, value in constants.items() if key in function.arg_names}
     scalars = {"a": "fp32", "eps": "fp32", "scale": "fp32", "n": "i32", "N": "i32", "S": "i32"}
     scalars |= {"K": "i32"} if name == "gemm" else {}

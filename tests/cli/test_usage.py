@@ -52,7 +52,7 @@ def test_bad_usage_exits_with_2(vyre, line):
 
 
 def test_an_interrupt_is_quiet(vyre, monkeypatch):
-    def interrupt(source):
+    def interrupt(*arguments):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(sources, "load_descriptor", interrupt)

@@ -1,14 +1,16 @@
 """The shape of the code: what is scalar, what is waited for, and how it compares with clang's."""
 
+import functools
 import re
 
 import numpy as np
 import pytest
 
 import vyre_py as vy
-from benchmarks import amdgcn, row_kernels
+from benchmarks import counts
+from benchmarks.peers import compilers
+from tests.emit_amdgcn import row_kernels
 from tests.kernels import AMD, assembles, compiled, count, elementwise
-from tests.shared_data import SHARED, needs_shared
 from vyre_py import emit_amdgcn, emit_ptx
 from vyre_py.emit_amdgcn.pipeline import STAGES, stages
 from vyre_py.lower.passes import make_options
@@ -190,17 +192,19 @@ def test_division_at_every_size_of_quotient(dtype):
 def test_row_kernels(name, target):
     kernel = vy.compile(row_kernels.KERNELS[name](32), target, ulp_budget=row_kernels.ULP_BUDGET)
     row_kernels.check(name, kernel.launch)
-    assert kernel.stats.instructions == len(amdgcn.instructions(kernel.text))
+    assert kernel.stats.instructions == counts.count(kernel.text, target).instructions
 
 
-@needs_shared
-@pytest.mark.skipif(not amdgcn.find_clang(), reason="there is no clang-22")
-@pytest.mark.parametrize("target", amdgcn.WAVES)
+@pytest.mark.skipif(not compilers.clang().version, reason="there is no clang-22")
+@pytest.mark.parametrize(("target", "wave"), [("gfx942", 64), ("gfx1100", 32)])
 @pytest.mark.parametrize("name", row_kernels.KERNELS)
-def test_size_and_occupancy_beside_clang(name, target):
-    (ours, _, our_waves), (theirs, _, their_waves) = amdgcn.compare(amdgcn.find_clang(), SHARED, name, target)
-    assert ours <= 1.25 * theirs
-    assert our_waves >= their_waves
+def test_size_and_occupancy_beside_clang(name, target, wave):
+    ours = vy.compile(row_kernels.KERNELS[name](wave), target, ulp_budget=row_kernels.ULP_BUDGET)
+    theirs = compilers.clang().compiler(name, target)()
+    row_kernels.check(name, ours.launch)
+    row_kernels.check(name, functools.partial(vy.load(theirs).launch, block=row_kernels.THREADS))
+    assert ours.stats.instructions <= 1.25 * counts.count(theirs, target).instructions
+    assert ours.stats.occupancy >= int(re.search(r"; Occupancy: (\d+)", theirs)[1])
 
 
 def test_the_emit_functions_and_their_targets():

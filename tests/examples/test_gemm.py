@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import vyre_py as vy
-from benchmarks.gemm import sass_statistics
+from benchmarks import counts
 from examples.gemm import gemm
 from tests.kernels import count
-from tests.shared_data import ROOT, SHARED, needs_shared
+from tests.shared_data import ROOT
 
 
 def multiply(launch, m, n, k, **options):
@@ -47,11 +47,10 @@ def test_no_bank_conflicts_spills_or_wasted_loads():
     assert count(kernel, "mov.f32") == 128  # the sums are zeroed, and never moved
 
 
-@needs_shared
 def test_the_hot_loop_is_tight():
-    figures = sass_statistics(vy.compile(gemm()).text, SHARED)
-    assert (figures["mma"], figures["spill"]) == (64, 0)
-    assert figures["ratio"] <= 2.3
+    figures = counts.count(vy.compile(gemm()).text, "sm_80")
+    assert (counts.matrix_work(figures.hot_loop), figures.spills) == (64, 0)
+    assert figures.per_matrix_instruction <= 2.3
 
 
 @pytest.mark.parametrize(("opcode", "kind"), [("bar.sync", "race"), ("cp.async.wait_group", "pending-copy")])

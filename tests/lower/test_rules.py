@@ -74,6 +74,7 @@ SPELLINGS = {
     ops.NOT: lambda k, x: ~x,
     ops.ABS: lambda k, x: x.type(k.unary(UnOp.Abs, SIGNED[x.type](x))),
     ops.FMA: lambda k, *operands: k.fma(*operands),
+    ops.PACK: lambda k, low, high: (low & 0xFFFF) | (high << 16),
     ops.SELECT: lambda k, *operands: k.select(*operands),
 }
 COMPARISONS = (ops.EQ, ops.ULT, ops.SLT, ops.FEQ, ops.FLT)
@@ -174,6 +175,7 @@ WRITTEN_OUT = {
     "(narrow (zext x))": ("vyre", lambda k, data, i: vy.u32(vy.u64(data[i]))),
     "(narrow (sext x))": ("vyre", lambda k, data, i: vy.u32(vy.i64(vy.i32(data[i])))),
     "(sext x)": ("vyre", lambda k, data, i: vy.u32(vy.i64(vy.i32(data[i] >> 1)) * 3 >> 2)),
+    "(or (encode x) (shl y 16))": ("native", lambda k, data, i: half_bits(data[i] & 0xFFF) | data[i] << 16),
     "(ult x y)": ("vyre", lambda k, data, i: under(k, data[i] < data.length, lambda: data[data[i]])),
     "(select p (load p x) 0)": ("vyre", lambda k, data, i: k.select(data[i] < data.length, data[data[i]], 0)),
     "(feq x x)": ("vyre", lambda k, data, i: vy.f32(data[i]).bitcast(vy.u32)),
@@ -187,6 +189,10 @@ def under(k, condition, compute):
     with k.if_(condition):
         result.value = compute()
     return result.value
+
+
+def half_bits(value):
+    return vy.u32(vy.f16(vy.f32(value)).bitcast(vy.u16))
 
 
 def stored(k, i, value):

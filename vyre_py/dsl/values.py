@@ -179,7 +179,9 @@ class Variable(Scoped):
     @property
     def value(self) -> Value:
         self._check_usable_in(self._recorder)
-        (id,) = self._recorder.write(kind_of(KernelOpKind.LoopCarrier, self._name), [], [promoted(VALUE_TYPES[self.type])])
+        (id,) = self._recorder.write(
+            kind_of(KernelOpKind.LoopCarrier, self._name), [], [promoted(VALUE_TYPES[self.type])]
+        )
         return wrap(self._recorder, id, self.type)
 
     @value.setter

@@ -6,8 +6,6 @@ fit 32 bits is a 64-bit sum in every lane.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..lower import opcodes as k
 from ..lower.analyses.uniformity import divergent_values
 from ..lower.builder import Values
@@ -84,7 +82,7 @@ class _Addresser(Rewriter):
         excess = (total - offsets.start) // len(offsets) * len(offsets)
         address = args[1]
         if excess:
-            address, access = self._moved(Expr(b, address), excess).value, replace(access, offset=access.offset - excess)
+            address, access = self._moved(Expr(b, address), excess).value, access.at(access.offset - excess)
         types = [result.type for result in op.results]
         if is_scalar and args[0] is not TRUE:  # EXEC does not stop a scalar load
             zeros = [b.const(type_, 0) for type_ in types]

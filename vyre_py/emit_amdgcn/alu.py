@@ -103,7 +103,13 @@ def _plain_vectors(code: Code, inputs: Sequence[Input]) -> list[VReg] | None:
     """Most instructions read only these, to which no rule about constants or scalars applies."""
     regs = []
     for given in inputs:
-        words = code.places.get(given) if type(given) is Value else given.words if type(given) is Source and given.form == "{}" else None
+        words = (
+            code.places.get(given)
+            if type(given) is Value
+            else given.words
+            if type(given) is Source and given.form == "{}"
+            else None
+        )
         if not words or len(words) > 1 or type(reg := words[0]) is not VReg or reg.regclass is not code.vectors:
             return None
         regs.append(reg)

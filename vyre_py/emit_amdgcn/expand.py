@@ -15,7 +15,11 @@ _EXPANDED = {*integers.WIDE, *integers.DIVISIONS, k.U2F, k.S2F, k.F2U, k.F2S, k.
 
 
 def expand(function: Function) -> Function:
-    return _Expander(function).run() if any(_formula(op) for op in function.body.walk() if op.code in _EXPANDED) else function
+    return (
+        _Expander(function).run()
+        if any(_formula(op) for op in function.body.walk() if op.code in _EXPANDED)
+        else function
+    )
 
 
 class _Expander(Rewriter):

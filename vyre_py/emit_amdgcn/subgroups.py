@@ -58,7 +58,9 @@ class _Lanes(Rewriter):
         if op.code is k.STORE and (test := args[0].made_by(k.EQ)) and test[0] is self.lane.value:
             # The one lane that stores has no need to read what it holds itself.
             sources = (value.made_by(amd.READ_LANE) for value in args)
-            args = [read[0] if read and read[1] is test[1] else value for value, read in zip(args, sources, strict=True)]
+            args = [
+                read[0] if read and read[1] is test[1] else value for value, read in zip(args, sources, strict=True)
+            ]
         if not _is_rewritten(op):
             return super().rewrite(op, args)
         return [each.value for each in _REWRITES[op.code](self, op, *(Expr(self.b, arg) for arg in args))]

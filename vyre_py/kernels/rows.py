@@ -29,11 +29,10 @@ def _mean(x: Tile) -> Tile:
     """Dividing exactly gives a row of equal numbers a mean equal to them."""
     total = x.sum(keepdims=True)
     length: Tile = f32(x.shape[-1])
-    if isinstance(x.shape[-1], int) and x.shape[-1].bit_count() == 1:
-        return total / length
     inverse = 1 / length
-    estimate = total * inverse
-    mean: Tile = vy.fma(vy.fma(-estimate, length, total), inverse, estimate)
+    mean: Tile = vy.fma(total, inverse, 0)
+    if not isinstance(x.shape[-1], int) or x.shape[-1].bit_count() > 1:
+        mean = vy.fma(vy.fma(-mean, length, total), inverse, mean)
     return mean
 
 
@@ -42,10 +41,9 @@ def _softmax(x: Tile) -> Tile:
     return weights * (1 / weights.sum(keepdims=True))
 
 
-def _rmsnorm(x: Tile, eps: Tile, gamma: Tile | None = None, beta: Tile | None = None) -> Tile:
-    y: Tile = x * vy.rsqrt((x * x).mean(keepdims=True) + eps)
-    y = y if gamma is None else y * gamma
-    return y if beta is None else y + beta
+def _rmsnorm(x: Tile, eps: Tile, gamma: Tile | float = 1.0, beta: Tile | float = -0.0) -> Tile:
+    y: Tile = vy.fma(x * vy.rsqrt((x * x).mean(keepdims=True) + eps), gamma, beta)
+    return y
 
 
 def _layernorm(x: Tile, eps: Tile, **weights: Tile) -> Tile:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ..descriptor import FastMath, SourceLine
@@ -20,7 +19,8 @@ _COUNTED = (k.SHL, k.USHR, k.SSHR, k.ROTL)
 class Builder:
     def __init__(self, like: Function) -> None:
         """Starts an empty function with the same signature, buffers and constants."""
-        self.function = replace(like, body=Block(), has_loops=False)
+        kept = like.signature, like.options, like.flushes, like.buffers, like.shared_bytes
+        self.function = Function(*kept, constants=like.constants)
         self.target = like.options.target
         self.current = self.function.body
         #: The flags of the float ops that calling this makes.

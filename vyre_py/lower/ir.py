@@ -213,6 +213,10 @@ class Access:
     #: The descriptor's op that it came from, for audits.
     origin: Node | None = field(default=None, compare=False)
 
+    def at(self, offset: int) -> Access:
+        kind = self.signed, self.operation, self.ordering
+        return Access(self.buffer, self.type, self.size, self.count, offset, *kind, self.source, self.origin)
+
     def __repr__(self) -> str:
         words = [f"{self.buffer}{self.offset:+}" if self.offset else repr(self.buffer), f"{self.count}x{self.size}"]
         words += ["signed"] * self.signed + [self.operation] * bool(self.operation)

@@ -21,7 +21,7 @@ class VReg:
     regclass: RegisterClass
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Tuple:
     """An operand with demands: its registers, one or more of one class, must be consecutive."""
 

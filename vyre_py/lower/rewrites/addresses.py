@@ -38,7 +38,7 @@ def _fold(b: Builder, address: Value, access: Access, reach: int) -> tuple[Value
     offset = access.offset + constant * step
     if base is index or abs(offset) >= _MAX_OFFSET:
         return address, access
-    return b.address(buffer, base, step), replace(access, offset=offset)
+    return b.address(buffer, base, step), access.at(offset)
 
 
 def _split(b: Builder, value: Value, reach: int) -> tuple[Value, int]:

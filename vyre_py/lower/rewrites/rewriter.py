@@ -60,7 +60,7 @@ class Rewriter:
         if not op.blocks:
             if self.keeps_ops and args == op.args:
                 return self.b.keep(op)
-            if self.keeps_ops and (op.code is k.ENCODE or (op.results and op.results[0].type.is_float)):
+            if self.keeps_ops and _is_on_floats(op):
                 return self.b.redo(op, args)
             return self.b.emit(op.code, args, op.attr, [result.type for result in op.results])
         bodies = [partial(self.copy, block) for block in op.blocks]
@@ -71,7 +71,18 @@ class Rewriter:
         return self.b.for_(args[0], args[1], args[2:], *bodies)
 
 
+def _is_on_floats(op: Op) -> bool:
+    return op.code is k.ENCODE or (bool(op.results) and op.results[0].type.is_float)
+
+
+class _Simplifying(Rewriter):
+    """Takes nothing over unseen."""
+
+    def rewrite(self, op: Op, args: Values) -> Values:
+        return self.b.redo(op, args) if not op.blocks and _is_on_floats(op) else super().rewrite(op, args)
+
+
 def simplify(function: Function) -> Function:
-    rewriter = Rewriter(function)
+    rewriter = _Simplifying(function)
     rewriter.keeps_ops = False
     return rewriter.run()

@@ -136,9 +136,7 @@ RULES = (
     Rule((OR, (AND, x, 0xFFFF), (SHL, y, 16)), (k.PACK, x, y), _is_word),
     Rule((OR, (USHR, x, 16), (AND, y, 0xFFFF_0000)), (k.PACK, (USHR, x, 16), (USHR, y, 16)), _is_word),
     Rule((OR, (k.ENCODE, x), (SHL, y, 16)), (k.PACK, _encoded_operand, y), _is_word),
-    Rule((k.PACK, (AND, x, 0xFFFF), y), (k.PACK, x, y)),
     Rule((k.PACK, x, (AND, y, 0xFFFF)), (k.PACK, x, y)),
-    Rule((k.PACK, x, (USHR, x, 16)), x),
     # What ranges allow.
     Rule((k.UMIN, x, y), x, lambda m: m.x.high <= m.y.low),
     Rule((k.UMAX, x, y), y, lambda m: m.x.high <= m.y.low),
@@ -184,6 +182,7 @@ RULES = (
     Rule((FADD, x, -0.0), _flushed_x),
     Rule((FSUB, x, 0.0), _flushed_x),
     Rule((k.FMA, x, 1.0, y), (FADD, x, y)),
+    Rule((k.FMA, x, y, -0.0), (FMUL, x, y)),
     Rule((k.FDIV, x, C), (FMUL, x, (k.FDIV, 1.0, C)), _has_exact_reciprocal),
     Rule((FADD, x, (FNEG, y)), (FSUB, x, y)),
     Rule((FSUB, x, (FNEG, y)), (FADD, x, y)),

@@ -11,7 +11,7 @@ from typing import Any
 from .. import opcodes as k
 from ..analyses.facts import Facts
 from ..analyses.induction import carried_range
-from ..analyses.ranges import intersection, make_range, result_range, union
+from ..analyses.ranges import forget_conditions, intersection, make_range, result_range, union
 from ..builder import Body, Builder, Values
 from ..ir import FALSE, TRUE, Access, Block, Function, Op, Opcode, Range, Type, Value
 from .addresses import with_folded_offsets
@@ -60,12 +60,14 @@ class Simplifier(Builder):
         if code is k.MMA:
             op.args = args
             return self.keep(op)
-        if code is k.SELECT or code.motion not in _COMPUTED or args[0].bits is not None:
+        if code.motion not in _COMPUTED or not args or not args[0].type.is_float or args[0].bits is not None:
             return super().redo(op, args)
         if better := _RULE_BOOK.improve(self, code, args, op.attr, op.results[0].type):
             return (better,)
+        if code is k.ENCODE:
+            forget_conditions(self.function, op)  # which also gives it its range
         op.args = args
-        return self.keep(op)
+        return (code.is_commutative and self._available.get((code, op.attr, *args[::-1]))) or self.keep(op)
 
     def emit(self, code: Opcode, args: Values, attr: Any = None, types: Sequence[Type] = ()) -> Values:
         if code.takes_flags and code.result is None and args[0].bits is None:  # floats have no ranges

@@ -7,7 +7,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from ...descriptor import BinOp, FastMath, KernelOpKind
 from ...dsl.builder import KernelBuilder
@@ -15,7 +14,9 @@ from ...dsl.dtypes import DType, u32
 from ...dsl.values import Value, apply, as_value
 from .layouts import Layout, copy_bits, reach
 
-_KINDS = {op: KernelOpKind.BinOpKind(op) for op in (BinOp.Add, BinOp.BitAnd, BinOp.BitOr, BinOp.BitXor, BinOp.Shl, BinOp.Shr)}
+_KINDS = {
+    op: KernelOpKind.BinOpKind(op) for op in (BinOp.Add, BinOp.BitAnd, BinOp.BitOr, BinOp.BitXor, BinOp.Shl, BinOp.Shr)
+}
 
 
 class Threads:

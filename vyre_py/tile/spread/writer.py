@@ -105,7 +105,13 @@ class _Writer:
         if op.kind == "broadcast":
             source = self.parts[op.args[0], plan.operand_layout(op, layout)]
             if not source.shape:
-                return Part(layout, shape_of(result), result.type, lambda _: dict.fromkeys(offsets(layout, shape_of(result)), source[()]), [source])
+                return Part(
+                    layout,
+                    shape_of(result),
+                    result.type,
+                    lambda _: dict.fromkeys(offsets(layout, shape_of(result)), source[()]),
+                    [source],
+                )
             axes = [axis if length > 1 else None for axis, length in zip(op.attr, source.shape, strict=True)]
             return each(lambda offset: source[(*[0 if at is None else offset[at] for at in axes],)], [source])
         if op.kind == "iota":
