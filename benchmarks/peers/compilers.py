@@ -37,9 +37,14 @@ def _source(name):
 
 
 def nvcc():
+    def to_text(name, target):
+        with tempfile.TemporaryDirectory() as folder:
+            options, out = ["-O3", "-w", f"-arch={target}", f"-DK_{name}", "-ptx"], Path(folder, "kernel.ptx")
+            subprocess.run(["nvcc", *options, _source(name), "-o", out], check=True)
+            return out.read_text()
+
     def compiler(name, target):
-        command = ["nvcc", "-O3", "-w", f"-arch={target}", f"-DK_{name}", "-ptx", _source(name), "-o", "/dev/stdout"]
-        return (lambda: subprocess.check_output(command, text=True)) if target.startswith("sm_") else None
+        return (lambda: to_text(name, target)) if target.startswith("sm_") else None
 
     return Peer("nvcc", _version_of("nvcc"), compiler)
 
@@ -94,7 +99,8 @@ def _triton_compiler(name, target):
 
     def compile_afresh():
         with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as patches:
-            patches.enter_context(mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache, TRITON_ALWAYS_COMPILE="1"))
+            settings = {"TRITON_CACHE_DIR": cache, "TRITON_ALWAYS_COMPILE": "1", "TRITON_DEFAULT_FP_FUSION": "1"}
+            patches.enter_context(mock.patch.dict(os.environ, settings))
             patches.enter_context(mock.patch.object(backend, last_step, stop))
             try:
                 triton.compile(triton.compiler.ASTSource(function, types, constants, hints), chip, options)

@@ -227,3 +227,12 @@ def test_every_stage_prints():
     assert all(shown[stage] for stage in STAGES)
     assert [mark in shown[stage] for stage, mark in (("allocate", "s_waitcnt"), ("waits", "s_nop"))] == [False, False]
     assert shown["amdgcn"] == vy.compile(row_kernels.softmax(64), "gfx942").text
+
+
+@pytest.mark.parametrize("lane", [0, 62, 63])
+def test_the_last_lane_stores_a_waves_total_without_reading_it_back(lane):
+    k = vy.KernelBuilder("total", block=64, profile="native", subgroup_size=64)
+    out, total = k.buffer("out", vy.u32), k.reduce(vy.SubgroupReduceOp.Add, k.local_id() * 3)
+    with k.if_(k.lane_id() == lane):
+        out[0] = total
+    assert count(run(k, "gfx942"), "v_readlane") == (lane != 63)

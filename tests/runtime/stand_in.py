@@ -103,6 +103,7 @@ class StandIn:
     CUdevice_attribute, CUevent_flags = real.CUdevice_attribute, real.CUevent_flags
     CUfunction_attribute, CUjit_option = real.CUfunction_attribute, real.CUjit_option
     CUpointer_attribute, CUstream_flags = real.CUpointer_attribute, real.CUstream_flags
+    CUcontext = real.CUcontext
 
     def __init__(self):
         #: Each GPU's architecture. A test may change it before the first call.

@@ -100,8 +100,9 @@ class _Replay:
     def __init__(self, record: Record, positions: Sequence[int], stream: Callable[[], int], codes: list[str]) -> None:
         self.block, self.stream, self.lock = bytearray(record.packed), stream, threading.Lock()
         self.start = record.prepare(self.block)
+        # Without the `<`, a float that is too large would be packed as an infinity.
         self.fields = [
-            (struct.Struct(code).pack_into, record.offsets[at]) for code, at in zip(codes, positions, strict=True)
+            (struct.Struct(f"<{code}").pack_into, record.offsets[at]) for code, at in zip(codes, positions, strict=True)
         ]
         extents = {
             position: (own, *record.arrays[position][1:])

@@ -29,7 +29,7 @@ def prune(function: Function) -> Function:
 
 
 def _link(block: Block, needs: dict[Op | Value, Sequence[Value]], live: set[Op | Value], roots: list[Value]) -> bool:
-    """Marks the effects, notes what each construct and each of its values needs, and says if the block has an effect."""
+    """Marks the effects, notes what each construct and its values need, and says if the block has an effect."""
     has_effect = False
     for op in block.ops:
         if op.blocks:

@@ -40,7 +40,8 @@ class Route:
         writing = vector_pattern(self.layout, self.shape, fast, _ITEM_SIZE)
         reading = vector_pattern(operand.layout, self.shape, fast, _ITEM_SIZE)
         patterns = writing, matrix_pattern(fast) if self.has_matrix_loads else reading
-        self.swizzle = swizzle(self.shape, fast, _ITEM_SIZE, patterns)
+        may_narrow = not (self.is_copied or self.has_matrix_loads)
+        self.swizzle = swizzle(self.shape, fast, _ITEM_SIZE, patterns, may_narrow=may_narrow)
 
     def _loading_layout(self, plan: Plan, in_memory: int | None, fast: int, vector: int) -> Layout:
         share = max(math.prod(map(padded, self.shape)) // plan.threads, 2)

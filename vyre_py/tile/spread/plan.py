@@ -15,6 +15,7 @@ from ...targets import MAX_WORKGROUP_THREADS, Target
 from ..ir import Block, Module, Op, inputs
 from ..transforms.streaming import MAX_RESIDENT, elements
 from ..values import Tile
+from .exchange import exchanged_bit
 from .facts import fast_axis, item_size, shape_of, widest_vector
 from .layouts import Layout, Shape, blocked, clipped, inverse, own_run, padded, renumbered, subgroup_run
 from .products import Product, choose_instruction, product, sums_layout
@@ -108,6 +109,10 @@ class Plan:
 
     def home(self, tile: Tile) -> Layout:
         return self.fixed.get(tile) or self.plain(shape_of(tile))
+
+    def exchanged_bit(self, tile: Tile, layout: Layout) -> int | None:
+        is_eligible = tile in self.fixed and tile.type.bits == 16
+        return exchanged_bit(self.fixed[tile], layout, self.lane_bits) if is_eligible else None
 
     # Forwards: the layouts that ops fix.
 
@@ -209,7 +214,7 @@ class Plan:
                 tile, layout, depth_axis = tile.op.args[0], renumbered(layout, (1, 0)), 1 - depth_axis
             operand = Operand(tile, clipped(layout, shape_of(tile)), depth_axis)
             self.operands[op].append(operand)
-            if self.fixed.get(tile) == operand.layout:
+            if self.fixed.get(tile) == operand.layout or self.exchanged_bit(tile, operand.layout) is not None:
                 needs.append((tile, operand.layout))
             else:
                 self.staged[tile][operand].append(op)

@@ -40,8 +40,7 @@ def reduce(threads: Threads, scratch: Scratch, reduction: Reduction, source: Par
         if len(lanes) == lane_bits:
             return builder.reduce(_ACROSS_LANES[name], total)
         for bit in lanes:
-            partner = threads.once(("partner", bit), lambda bit=bit: builder.lane_id() ^ 1 << bit)  # type: ignore[misc]
-            total = combined(total, builder.shuffle(total, partner))
+            total = combined(total, builder.shuffle(total, threads.partner(bit)))
         return total
 
     final = clipped(layout, shape)

@@ -52,7 +52,7 @@ class Staged:
 
     def _count(self, layout: Layout) -> int:
         fast, size = self.swizzle.fast, self.swizzle.item_size
-        return vector_pattern(layout, self.shape, fast, size).size // size
+        return vector_pattern(layout, self.shape, fast, size, self.swizzle.widest).size // size
 
     def _exists(self, offset: Offset) -> bool:
         return all(at < length for at, length in zip(offset, self.shape, strict=True))
@@ -122,7 +122,7 @@ def converted(threads: Threads, scratch: Scratch, part: Part, layout: Layout) ->
         return [vector_pattern(each, shape, fast, size) for each in (part.layout, layout)]
 
     fast = max(reversed(range(len(shape))), key=lambda axis: sum(each.size for each in patterns(axis)))
-    arranged = swizzle(shape, fast, size, patterns(fast))
+    arranged = swizzle(shape, fast, size, patterns(fast), may_narrow=True)
     place = scratch.take(arranged.size)
     staged = Staged(threads, scratch, shape, part.type, arranged, place.start)
     staged.write(part)

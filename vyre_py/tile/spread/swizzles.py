@@ -35,6 +35,8 @@ class Swizzle(NamedTuple):
     images: dict[Step, int]
     fast: int
     item_size: int
+    #: The most bytes that are sure to lie together.
+    widest: int
 
     @property
     def size(self) -> int:
@@ -52,7 +54,25 @@ def vector_pattern(layout: Layout, shape: Shape, fast: int, item_size: int, most
     return Pattern(layout, min(own_run(layout, fast, shape[fast]) * item_size, most))
 
 
-def swizzle(shape: Shape, fast: int, item_size: int, patterns: Sequence[Pattern]) -> Swizzle:
+def swizzle(shape: Shape, fast: int, item_size: int, patterns: Sequence[Pattern], *, may_narrow: bool) -> Swizzle:
+    """Accesses of half the width give twice as many places to flip to. They are chosen if that ends the conflicts."""
+    wide = _solve(shape, fast, item_size, patterns, WIDEST_ACCESS)
+    if not may_narrow or _is_free_of_conflicts(wide, patterns):
+        return wide
+    patterns = [Pattern(each.lanes, min(each.size, WIDEST_ACCESS // 2)) for each in patterns]
+    narrow = _solve(shape, fast, item_size, patterns, WIDEST_ACCESS // 2)
+    return narrow if _is_free_of_conflicts(narrow, patterns) else wide
+
+
+def _is_free_of_conflicts(arranged: Swizzle, patterns: Sequence[Pattern]) -> bool:
+    images = arranged.images
+    return all(
+        _banks(each, images) == _rank(images.get(step, 0) // each.unit for step in each.phase if step)
+        for each in patterns
+    )
+
+
+def _solve(shape: Shape, fast: int, item_size: int, patterns: Sequence[Pattern], widest: int) -> Swizzle:
     axes = [fast, *(axis for axis in reversed(range(len(shape))) if axis != fast)]
     order = (step for axis in axes for step in steps(axis, 1, shape[axis]))
     images = {step: item_size << bit for bit, step in enumerate(order)}
@@ -63,7 +83,7 @@ def swizzle(shape: Shape, fast: int, item_size: int, patterns: Sequence[Pattern]
             users = [each for each in patterns if step in each.phase]
             ranks = [sum(_banks(each, {**settled, step: flip}) for each in users) for flip in flips]
             settled[step] = image | flips[ranks.index(max(ranks))]
-    return Swizzle(settled, fast, item_size)
+    return Swizzle(settled, fast, item_size, widest)
 
 
 def _banks(pattern: Pattern, images: dict[Step, int]) -> int:

@@ -80,6 +80,10 @@ class Threads:
         """Where the thread's first element lies along the axis."""
         return self.linear([step.distance if step and step.axis == axis else 0 for step in layout])
 
+    def partner(self, bit: int) -> Value:
+        """The lane whose number differs in this bit."""
+        return self.once(("partner", bit), lambda: self.builder.lane_id() ^ 1 << bit)
+
     def is_before(self, layout: Layout, axis: int, offset: int, length: int) -> Value | None:
         """Whether the thread's element at this offset lies within a length. None if that is so in every thread."""
         if offset + reach(layout, axis) < length:

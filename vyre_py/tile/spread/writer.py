@@ -14,6 +14,7 @@ from ...targets import Target
 from ..ir import Block, Module, Op, inputs
 from ..transforms.streaming import is_same_window
 from ..values import Tile
+from .exchange import exchanged
 from .facts import shape_of
 from .layouts import Layout, Offset, offsets
 from .matmul import multiply
@@ -80,7 +81,11 @@ class _Writer:
     def _share(self, tile: Tile) -> None:
         """Hands a tile to the users that want it in another layout."""
         for layout in self.plan.wanted[tile]:
-            if (tile, layout) not in self.parts:
+            if (tile, layout) in self.parts:
+                continue
+            if (bit := self.plan.exchanged_bit(tile, layout)) is not None:
+                self.parts[tile, layout] = exchanged(self.threads, self._home(tile), layout, bit)
+            else:
                 self.parts[tile, layout] = converted(self.threads, self.scratch, self._home(tile), layout)
         for operand, matmuls in self.plan.staged.get(tile, {}).items():
             if operand not in self.readers:
