@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+MINUTES ?= 10
 BIN := $(VENV)/bin
 HAS_GPU := $(shell command -v nvidia-smi)
 
-.PHONY: demo test sweep lint gpu bench bench-all bench-gpu fixtures
+.PHONY: demo test sweep fuzz lint gpu bench bench-all bench-gpu fixtures
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/gemm.py
@@ -14,6 +15,9 @@ test: $(VENV)/.dev
 
 sweep: $(VENV)/.dev
 	$(BIN)/pytest -n auto -q -m sweep
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m fuzz --minutes $(MINUTES)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,17 +1,13 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from vyre_py.lower import passes
-from vyre_py.lower.ir import Function
-from vyre_py.lower.regalloc.checker import check
-from vyre_py.lower.validate import validate
+from tests.checked_passes import check_every_pass
 from vyre_py.runtime.cuda import NoGpu, find_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-# Whatever a test compiles, the result of every pass and every allocation is checked.
-passes.observers.append(lambda stage, result: validate(result) if isinstance(result, Function) else check(result))
+check_every_pass()
 
 
 @pytest.fixture(autouse=True)

@@ -18,10 +18,13 @@ class Sample(NamedTuple):
 
     def run(self, run, **options):
         """The bytes of the results."""
-        *inputs, first, second = self.arguments
-        results = [first.copy(), second.copy()]
-        run(*inputs, *results, **options)
-        return [(each + 0).tobytes() for each in results]  # the sign of a zero does depend on the order
+        results = self.arguments[-2:]
+        before = [each.copy() for each in results]
+        run(*self.arguments, **options)
+        after = [(each + 0).tobytes() for each in results]  # the sign of a zero does depend on the order
+        for each, saved in zip(results, before, strict=True):
+            each[...] = saved
+        return after
 
 
 class _Author:
@@ -126,9 +129,13 @@ def _array(draw, generator, shape, dtype):
     return numbers(*shape)[::-1] if layout == 2 else numbers(*shape)
 
 
-def sample_from_seed(seed, budget=6):
-    draw, generator = random.Random(seed), np.random.default_rng(seed)
-    author = _Author(draw, budget)
+def sample_from_seed(seed):
+    return sample_from(random.Random(seed), seed)
+
+
+def sample_from(draw, seed=0):
+    """`draw` makes every choice but the arrays' contents."""
+    author, generator = _Author(draw, budget=6), np.random.default_rng(seed)
     m, n = (draw.choice([block, 2 * block, draw.randint(1, 2 * block)]) for block in (author.rows, author.columns))
     k = draw.choice([1, 16, 24, 64, 77])
     sizes = {"m": m, "n": n, "k": k, "blocks": -(-n // author.columns)}

@@ -178,9 +178,13 @@ class _Writer:
         return "\n".join(self.lines) + "\n"
 
 
-def case(seed):
+def text_of(seed):
+    return _Writer(seed).program()
+
+
+def case(seed, text=None):
     """The text, the kernel, its input, and what CPython leaves in the output."""
-    text, (name, dtype) = _Writer(seed).program(), list(TYPES.items())[seed % len(TYPES)]
+    text, (name, dtype) = text or text_of(seed), list(TYPES.items())[seed % len(TYPES)]
     rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
     edges = np.array([limits.min, limits.max, 0, 1, 2, 3, 5, limits.max - 1], dtype)
     given = np.where(

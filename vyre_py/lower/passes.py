@@ -134,8 +134,9 @@ def last_result(stages: Iterator[Stage]) -> Any:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Nearly all that compiling makes stays alive, so searching it for garbage only makes large kernels slower."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # Only a thread that will enable it again may disable it: another may have done both since the test.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:
