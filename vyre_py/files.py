@@ -1,7 +1,8 @@
-"""Writing files so that none is ever half-written, and naming them after a user's text."""
+"""Reading files as people save them, writing them so that none is half-written, and naming them after user text."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import hashlib
 import os
@@ -10,12 +11,39 @@ import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from .errors import VyreError
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 #: File systems allow 255 bytes, and a stem needs room for its endings.
 _MAX_STEM = 200
+MAX_FILE_BYTES = 256 << 20
+
+
+def read_file(source: str | os.PathLike[str] | BinaryIO, error: type[VyreError]) -> bytes:
+    """A stream or a device may never end, so no more is read than it takes to pass the limit."""
+    is_path = isinstance(source, str | os.PathLike)
+    where = str(source) if is_path else "standard input"
+    try:
+        with open(source, "rb") if isinstance(source, str | os.PathLike) else contextlib.nullcontext(source) as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as cause:
+        raise error(f"cannot read it: {cause.strerror}", where=where, fix="check the path") from None
+    check_size(data, error, where)
+    return data
+
+
+def check_size(text: str | bytes | bytearray, error: type[VyreError], where: str = "") -> None:
+    if len(text) > MAX_FILE_BYTES:
+        problem = f"the text is larger than {MAX_FILE_BYTES >> 20} MiB"
+        raise error(problem, where=where, fix="check that it is the right one, or split the kernel")
+
+
+def decode_assembly(data: bytes | bytearray) -> str:
+    """UTF-8, or the UTF-16 of a PowerShell redirect. Only a comment can hold what is not valid there."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

@@ -156,8 +156,9 @@ for _target in targets_of(Isa.PTX):
 
 
 def find_target(target: str | ComputeCapability, isa: Isa | None = None) -> Target:
-    """The table's row for `gfx942`, `sm_80`, `sm80`, `SM_80`, `8.0` or a `ComputeCapability`."""
-    name = str(target).strip().lower()
+    """The table's row for `gfx942`, `gfx942:xnack-`, `sm_80`, `sm80`, `SM_80`, `8.0` or a `ComputeCapability`."""
+    # AMD code is made to run with either setting of each feature.
+    name = re.sub(r"^(gfx\w+)(?::(?:xnack|sramecc)[+-])+$", r"\1", str(target).strip().lower())
     if digits := re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d)", name):
         name = f"sm_{digits[1]}{digits[2]}"
     names = [each.name for each in TARGETS.values() if isa in (None, each.isa)]

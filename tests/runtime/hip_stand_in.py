@@ -21,7 +21,7 @@ from vyre_py.sim import amdgcn
 from vyre_py.sim.memory import GlobalMemory
 from vyre_py.targets import TARGETS
 
-from .stand_in import Failure, require
+from .stand_in import Event, Failure, require
 
 _DOCUMENTED = """
 hipError_t hipInit(unsigned int flags)
@@ -220,15 +220,15 @@ class HipStandIn:
 
     def hipEventCreateWithFlags(self, event, flags):
         require(flags in (0, 1, 2), "InvalidValue")
-        _put(ctypes.c_void_p, event, self._add(self.events, deque()))
+        _put(ctypes.c_void_p, event, self._add(self.events, Event(deque())))
 
     def hipEventRecord(self, event, stream):
         _find(self.events, event)
-        self.events[event] = self._stream(stream)[1]
+        self.events[event] = Event(self._stream(stream)[1])
 
     def hipStreamWaitEvent(self, stream, event, flags):
         require(flags == 0, "InvalidValue")
-        self._stream(stream)[1].append(functools.partial(self._drain, _find(self.events, event)))
+        self._stream(stream)[1].append(_find(self.events, event).wait)
 
     def hipEventDestroy(self, event):
         _find(self.events, event)

@@ -43,6 +43,18 @@ def find(table, handle):
     return table[int(handle)]
 
 
+class Event:
+    """A place in a stream. Waiting for it does the work before that place, and none after it."""
+
+    def __init__(self, queue):
+        self._queue, self._is_reached = queue, False
+        queue.append(lambda: setattr(self, "_is_reached", True))
+
+    def wait(self):
+        while not self._is_reached:
+            self._queue.popleft()()
+
+
 def entry_point(results=0, *, needs_context=True):
     """Records the call, and answers as the bindings do: a status, then each result or else None."""
 
@@ -232,16 +244,16 @@ class StandIn:
 
     @entry_point(1)
     def cuEventCreate(self, flags):
-        return real.CUevent(self._add(self.events, deque()))
+        return real.CUevent(self._add(self.events, Event(deque())))
 
     @entry_point()
     def cuEventRecord(self, event, stream):
         find(self.events, event)
-        self.events[int(event)] = self._queue(stream)
+        self.events[int(event)] = Event(self._queue(stream))
 
     @entry_point()
     def cuStreamWaitEvent(self, stream, event, flags):
-        self._queue(stream).append(functools.partial(self._drain, find(self.events, event)))
+        self._queue(stream).append(find(self.events, event).wait)
 
     @entry_point(needs_context=False)
     def cuEventDestroy(self, event):

@@ -40,6 +40,16 @@ def interface(**entries):
     return SimpleNamespace(__cuda_array_interface__=valid | entries)
 
 
+def exporting(make_capsule):
+    return SimpleNamespace(__dlpack__=lambda **options: make_capsule(), __dlpack_device__=lambda: (1, 0))
+
+
+def consumed_capsule():
+    capsule = ones().__dlpack__()
+    np.from_dlpack(exporting(lambda: capsule))
+    return capsule
+
+
 class NeedsGradient:
     @property
     def __cuda_array_interface__(self):
@@ -66,6 +76,8 @@ class NeedsGradient:
         (interface(mask=ones()), "the array cannot be shared (it is masked)"),
         (interface(data=None), "the array cannot be shared"),
         (NeedsGradient(), "the array cannot be shared (it requires grad)"),
+        (exporting(consumed_capsule), "the array cannot be shared (its capsule has been consumed"),
+        (exporting(lambda: ones().__dlpack__(max_version=(1, 0), copy=True)), "the array is read-only"),
         (SimpleNamespace(__dlpack__=None), "the array cannot be shared"),
         (SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (8, 0)), "the array cannot be shared (it is on"),
     ],

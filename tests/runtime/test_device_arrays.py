@@ -118,3 +118,12 @@ def test_a_written_device_array_may_not_overlap(owner):
     x = owner.upload(X, DLPackArray)
     with pytest.raises(vy.LaunchError, match=r"argument 0 \('x'\): it overlaps argument 2"):
         compiled(kernels.add).launch(x, X, InterfaceArray(x.address + 16, (8,), X.dtype))
+
+
+def test_a_producers_later_work_follows_the_launch(owner):
+    x, y = owner.upload(X, InterfaceArray), owner.upload(X, InterfaceArray)
+    x.stream, stream = int(owner.stream()), owner.stream()
+    compiled(kernels.saxpy).launch(2.0, x, y, 100, grid=2, stream=stream)
+    owner.call(owner.FUNCTIONS.fill_words, x.address, 0, 100, x.stream)
+    owner.call(owner.FUNCTIONS.synchronize, x.stream)
+    assert_array_equal(owner.download(y, stream), 3 * X)

@@ -1,5 +1,6 @@
 """What the runtime asks of the driver, and what it does with the answers. The `stand_in` fixture looks for leaks."""
 
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -228,3 +229,27 @@ def test_a_kernel_outlives_the_callers_own_contexts(stand_in):
     del kernel
     assert_array_equal(y, 9 * X)
     assert not stand_in.called("cuModuleUnload")
+
+
+def test_repeated_launches_leak_nothing(stand_in, owner):
+    x, kernel = owner.upload(X, DLPackArray), vy.compile(kernels.saxpy())
+
+    def held_after(launches):
+        for _ in range(launches):
+            launch(x, kernel)
+            launch(None, kernel)
+            launch(None, kernel, device="sim")
+        stand_in.calls.clear()
+        gc.collect()
+        return len(gc.get_objects()), len(stand_in.allocations), len(stand_in.modules), len(stand_in.functions)
+
+    objects, *handles = held_after(5)
+    later_objects, *later_handles = held_after(50)
+    assert later_objects - objects < 25 and later_handles == handles
+
+
+def test_shared_memory_is_asked_for_once_whatever_sizes_follow(stand_in):
+    kernel = vy.load(compiled(kernels.reverse).text)
+    for size in (65536, 100_000, 70_000):
+        kernel.launch(1, np.zeros(64, np.uint32), grid=1, shared_bytes=size)
+    assert [size for *_, size in stand_in.called("cuFuncSetAttribute")] == [163 * 1024]

@@ -71,12 +71,9 @@ def test_the_default_stream_is_0_however_it_is_spelt(hip, owner, stream):
     x, y = owner.upload(X, InterfaceArray), owner.upload(X, DLPackArray)
     x.stream = 1
     compiled(kernels.saxpy).launch(2.0, x, y, 64, grid=1, stream=stream)
-    compiled(kernels.saxpy).launch(2.0, x, x, 64, grid=1, stream=owner.stream())
-    assert (y.consumer_stream, launch_streams(hip)[0], [each[1] for each in hip.called("hipEventRecord")]) == (
-        0,
-        0,
-        [0],
-    )
+    compiled(kernels.saxpy).launch(2.0, x, x, 64, grid=1, stream=(other := owner.stream()))
+    assert (y.consumer_stream, launch_streams(hip)[0]) == (0, 0)
+    assert [each[1] for each in hip.called("hipEventRecord")] == [0, other]
 
 
 def test_pytorch_on_rocm_has_a_current_stream(hip, owner, monkeypatch):

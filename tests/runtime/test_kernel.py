@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.bindings import nvjitlink
 from numpy.testing import assert_array_equal
 
 import vyre_py as vy
@@ -71,6 +72,7 @@ def test_a_code_object_records_what_the_stats_say(target):
     )
 
 
+@pytest.mark.skipif(nvjitlink.version() < (13,), reason="CUDA 12 has sm_70")
 def test_sm_70_has_text_but_no_binary():
     with pytest.raises(vy.AssemblyError, match="CUDA 13 makes no binaries for sm_70"):
         vy.compile(kernels.saxpy(), "sm_70").binary()

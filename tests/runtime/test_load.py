@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import vyre_py as vy
-from vyre_py.runtime.nvrtc import compile_cuda
+from tests.nvrtc import compile_cuda
 
 from . import kernels
 from .kernels import compiled
@@ -89,8 +89,3 @@ def test_the_entry_must_be_clear(text):
 def test_what_is_not_a_kernel(text):
     with pytest.raises(vy.AssemblyError, match="Fix: "):
         vy.load(text)
-
-
-def test_nvrtc_gives_its_log():
-    with pytest.raises(vy.AssemblyError, match='identifier "missing" is undefined'):
-        compile_cuda("__global__ void f() { missing(); }")

@@ -4,12 +4,13 @@ import ctypes
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as real
 
 import vyre_py as vy
 from vyre_py.runtime.cuda import all_gpus
 
 from . import kernels
-from .device_arrays import DeviceArray, Owner
+from .device_arrays import DeviceArray, InterfaceArray, Owner
 from .kernels import compiled
 
 
@@ -46,3 +47,22 @@ def test_use_after_free_is_a_fault_that_stays(stand_in):
         start(owner, x.address)
         assert stand_in.cuStreamSynchronize(0)[0].name == "CUDA_ERROR_ILLEGAL_ADDRESS"
         assert stand_in.cuMemAlloc(4)[0].name == "CUDA_ERROR_ILLEGAL_ADDRESS"
+
+
+def test_the_real_bindings_take_every_argument_that_the_stand_in_was_given(stand_in):
+    """They convert their arguments before they look for the driver, so with none only the search may fail."""
+    try:
+        real.cuInit(0)
+    except RuntimeError:
+        pass
+    else:
+        pytest.skip("a driver would act on the stand-in's handles")
+    with Owner() as owner:
+        x = owner.upload(np.zeros(64, np.uint32), InterfaceArray)
+        x.stream = int(owner.stream())
+        compiled(kernels.reverse).launch(1, x, grid=1, stream=owner.stream())
+        compiled(kernels.checked_double).launch(np.ones(2, np.int32))
+    assert {"cuFuncSetAttribute", "cuStreamWaitEvent", "cuMemsetD32Async"} < {name for name, *_ in stand_in.calls}
+    for name, *arguments in stand_in.calls:
+        with pytest.raises(RuntimeError):
+            getattr(real, name)(*arguments)

@@ -9,9 +9,9 @@ from math import erf
 import numpy as np
 
 import vyre_py as vy
+from tests.nvrtc import compile_cuda
 from tests.shared_data import SHARED
 from tests.sim.amdgcn import clang
-from vyre_py.runtime.nvrtc import compile_cuda
 
 KERNELS = ("saxpy", "softmax", "layernorm", "gelu", "gemm", "attn64", "attn128")
 COMPILERS = ("triton", "nvrtc")

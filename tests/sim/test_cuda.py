@@ -1,14 +1,12 @@
 """Everyday CUDA C++, through NVRTC and the simulator."""
 
 import math
-import sys
 
 import numpy as np
 import pytest
 
+from tests.nvrtc import compile_cuda
 from tests.sim.peer_cases import launch
-from vyre_py.errors import AssemblyError, DeviceError
-from vyre_py.runtime.nvrtc import compile_cuda
 
 COUNT = 96
 FUNCTIONS = {
@@ -83,18 +81,3 @@ def test_atomics_and_a_compare_and_swap_loop():
         if (__syncthreads_or(i == 5) && i < 8) out[i] = bins[i];"""
     run("unsigned *values, unsigned *out", body, values, out)
     assert out.tolist() == [*np.bincount(values % 8), values.sum()]
-
-
-def test_the_target_is_the_one_asked_for():
-    assert ".target sm_90" in compile_cuda("__global__ void k() {}", "sm_90")
-
-
-def test_a_compile_error_carries_the_log():
-    with pytest.raises(AssemblyError, match='"missing" is undefined'):
-        compile_cuda("__global__ void k() { missing(); }")
-
-
-def test_missing_bindings_name_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(DeviceError, match=r'pip install "\.\[cuda\]"'):
-        compile_cuda("")

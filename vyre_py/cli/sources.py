@@ -14,6 +14,7 @@ from typing import Any
 
 from ..descriptor import KernelDescriptor
 from ..errors import DescriptorError, GoldenError, VyreError, suggest
+from ..files import read_file
 from ..runtime.kernel import PerTarget, build_source, descriptor_of
 
 HELP = "file.json, - for standard input, or file.py:name"
@@ -90,10 +91,10 @@ def _checked(found: object, source: str) -> KernelDescriptor | PerTarget:
 
 def _load(source: str) -> Any:
     path, name = split_source(source)
+    if source == "-":
+        return KernelDescriptor.from_json(read_file(sys.stdin.buffer, DescriptorError))
     if name is None:
-        return (
-            KernelDescriptor.from_json(sys.stdin.buffer.read()) if source == "-" else KernelDescriptor.from_file(path)
-        )
+        return KernelDescriptor.from_file(path)
     if not os.path.isfile(path):
         raise DescriptorError("there is no such file", where=str(path), fix="check the path")
     with _users_code(path):
@@ -111,7 +112,7 @@ def _execute(path: Path) -> dict[str, Any]:
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # Not through the loader: its bytecode cache would miss an edit of the same size within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    exec(compile(read_file(path, DescriptorError), str(path), "exec"), vars(module))
     return vars(module)
 
 

@@ -16,6 +16,7 @@ from enum import Enum
 from typing import Any
 
 from ..errors import DescriptorError, suggest
+from ..files import check_size
 from .json_shapes import FORMAT_VERSION, NONFINITE_PATTERN, USUAL_NAN, VERSION_KEY, is_optional, json_fields
 from .kernel import MAX_BODY_DEPTH, KernelDescriptor
 from .literals import FloatLiteral
@@ -61,6 +62,7 @@ def read_json(text: str | bytes) -> KernelDescriptor:
 def _parse(text: str | bytes) -> Any:
     if not isinstance(text, str | bytes | bytearray):
         raise _Misfit(f"expected JSON text, got a {type(text).__name__}", "pass str or bytes, or use from_file")
+    check_size(text, DescriptorError, "$")
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text.decode(json.detect_encoding(text))
         depths = itertools.accumulate(map(_NESTING.__getitem__, _ALL_BUT_BRACKETS.sub("", text)))

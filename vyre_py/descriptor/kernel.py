@@ -6,10 +6,10 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import DescriptorError
+from ..files import read_file
 from .datatypes import DataType
 from .enums import BindingVisibility, FastMath, MemoryClass, Profile
 from .kinds import KernelOpKind
@@ -139,10 +139,9 @@ class KernelDescriptor:
     def from_file(path: str | os.PathLike[str]) -> KernelDescriptor:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise DescriptorError(f"{path!r} is not a path", where="path", fix="give a str or a Path")
+        data = read_file(path, DescriptorError)
         try:
-            return KernelDescriptor.from_json(Path(path).read_bytes())
-        except OSError as error:
-            raise DescriptorError(f"cannot read it: {error.strerror}", where=str(path), fix="check the path") from None
+            return KernelDescriptor.from_json(data)
         except DescriptorError as error:
             raise DescriptorError(error.problem, where=f"{path}: {error.where}", fix=error.fix) from None
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ..errors import GoldenError
-from ..files import as_file_stem
+from ..files import as_file_stem, decode_assembly, read_file
 from .dialects import as_comments, dialect_of
 
 #: Every golden's first line. Only a file that has it is ever called an orphan, or removed.
@@ -37,13 +36,7 @@ def normalized(text: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise GoldenError(f"cannot read it: {error.strerror}", where=str(path), fix="check the path") from None
-    return data.decode(
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
-    )
+    return decode_assembly(read_file(path, GoldenError))
 
 
 def listing(folder: Path) -> list[Path]:

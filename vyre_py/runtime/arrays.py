@@ -106,7 +106,7 @@ def _from_dlpack(argument: Any, label: str, stream: int, platform: Platform | No
     if platform and platform is not home:  # before the producer is handed a stream of the other vendor's
         problem = f"the array is on an {home.vendor} GPU, which does not run {platform.isa.name}"
         raise LaunchError(problem, where=label, fix="compile for that GPU, or copy the array to the host")
-    array = _describe(label, *dlpack.borrow(argument, stream if stream > LEGACY_STREAM else home.dlpack_default_stream))
+    array = _describe(label, *dlpack.borrow(argument, home.dlpack_streams.get(stream, stream)))
     array.is_on_device = True
     return array
 

@@ -116,7 +116,7 @@ class _CudaLauncher(Launcher[CudaGpu]):
     def _load_module(self, gpu: CudaGpu, place: Hashable) -> Any:
         log, option = bytearray(_LOG_BYTES), gpu.driver.api.CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        image = self._text.encode() + b"\0"
+        image = self._text.encode(errors="replace") + b"\0"
         module = gpu.driver.call("cuModuleLoadDataEx", image, len(options), options, [log, len(log)], log=log)
         weakref.finalize(self, _unload, gpu, place, module).atexit = False
         return module
@@ -125,11 +125,13 @@ class _CudaLauncher(Launcher[CudaGpu]):
         if size <= loaded.granted_shared_bytes:
             return
         call, attributes, function = gpu.driver.call, gpu.driver.api.CUfunction_attribute, loaded.function
-        total = size + call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-        if total > gpu.max_shared_bytes:
+        static = call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        if (total := static + size) > gpu.max_shared_bytes:
             problem = f"the kernel needs {total} bytes of shared memory, and {gpu.name} has {gpu.max_shared_bytes}"
             raise DeviceError(problem, fix='use less, or use device="sim"')
         if total > _DEFAULT_SHARED_BYTES:
+            # The attribute is only a ceiling. Raised all the way, no thread can lower it under another's launch.
+            size = gpu.max_shared_bytes - static
             call("cuFuncSetAttribute", function, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
         loaded.granted_shared_bytes = size
 

@@ -13,7 +13,7 @@ from .scalars import numpy_type
 
 #: DLDeviceType: the CPU, and the memory that CUDA or ROCm has pinned.
 HOST_DEVICES = (1, 3, 11)
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _NAMED_TYPES = {
     4: DataType.BF16,
@@ -77,9 +77,12 @@ def borrow(array: Any, stream: int | None) -> Tensor:
         managed = DLManagedTensorVersioned.from_address(pointer)
         if managed.major != 1:
             raise BufferError(f"DLPack {managed.major} is unknown")
-        tensor, is_writable = managed.tensor, not managed.flags & _READ_ONLY
-    else:
+        # What is written to a copy would be lost.
+        tensor, is_writable = managed.tensor, not managed.flags & (_READ_ONLY | _IS_COPIED)
+    elif name == b"dltensor":
         tensor, is_writable = DLTensor.from_address(pointer), True
+    else:
+        raise BufferError("its capsule has been consumed, or is not DLPack's")
     if tensor.lanes != 1 or not (tensor.code in _NAMED_TYPES or (tensor.code in _KINDS and tensor.bits >= 8)):
         raise BufferError(f"no binding has DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits")
     named = _NAMED_TYPES.get(tensor.code)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..descriptor.printing import PrintFormat
 from ..errors import AssemblyError, DeviceError, LaunchError, TrapError, suggest
+from ..files import check_size, decode_assembly
 from ..lower.ir import PRINT_LOG, TRAP_RECORD, Buffer
 from ..sim.counters import Counters
 from ..targets import TARGETS, Isa, targets_of
@@ -117,9 +118,10 @@ class Executable:
 
 def from_text(text: str | bytes, entry_name: str | None) -> Executable:
     if isinstance(text, bytes | bytearray):
-        text = text.rstrip(b"\0").decode(errors="replace")
+        text = decode_assembly(text).rstrip("\0")
     if not isinstance(text, str):
         raise AssemblyError(f"expected PTX or AMDGCN text, got a {type(text).__name__}", fix="pass the text itself")
+    check_size(text, AssemblyError)
     text = text.removeprefix("\ufeff")
     platform = PLATFORMS[Isa.AMDGCN if _AMDGCN.search(text) else Isa.PTX]
     module = platform.simulator().parse(text)

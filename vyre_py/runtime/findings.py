@@ -20,6 +20,7 @@ from ..lower.occupancy import CORES, SCHEDULERS, workgroup_limits
 from ..lower.translate.memory import step_of
 from ..targets import Isa, Target
 from .kernel import Kernel
+from .nvjitlink import INSTALL_CUDA
 from .platforms import platform_of
 
 #: `optimized`: a problem as the kernel is written, which the optimiser ends.
@@ -150,9 +151,7 @@ def _on_resources(kernel: Kernel, target: Target, threads: int) -> Iterator[Find
     counts = {"registers": registers, "spilled_bytes": spilled}
     if registers is None:
         verdict = f"{kernel.stats.registers} in the PTX, which NVIDIA's assembler allocates again"
-        yield Finding(
-            "registers", "unknown", verdict, "install the `cuda` extra; it has sm_75 and later", counts=counts
-        )
+        yield Finding("registers", "unknown", verdict, f"for sm_75 and later, {INSTALL_CUDA}", counts=counts)
     elif spilled:
         fix = "keep fewer values live, or allow more with a smaller workgroup or a higher --max-registers"
         yield Finding("registers", "fix", f"{registers} an invocation, and {spilled} bytes spilled", fix, counts=counts)

@@ -56,6 +56,10 @@ class Gpu(ABC):
     def wait(self, stream: int) -> None:
         """Until the stream's work is done."""
 
+    def stream_handle(self, stream: int) -> int:
+        """The driver's own spelling."""
+        return stream
+
 
 _Gpu = TypeVar("_Gpu", bound=Gpu)
 
@@ -139,19 +143,17 @@ class Launcher(ABC, Generic[_Gpu]):
     def _repeater(self, gpu: _Gpu, context: Any, function: Any, call: Call) -> Any:
         """`Record.prepare`, for a driver whose launches can be repeated."""
 
-    def _stream_handle(self, stream: int) -> int:
-        return stream
-
     def launch(self, gpu: _Gpu, call: Call) -> dict[Buffer, Words]:
         """Returns the module's records. With none, and only device arrays, it neither waits, allocates nor copies."""
-        ask, names, stream = gpu.driver.call, self.FUNCTIONS, self._stream_handle(call.stream)
+        ask, names, stream = gpu.driver.call, self.FUNCTIONS, gpu.stream_handle(call.stream)
         records = {buffer: np.zeros(buffer.length or 0, np.uint32) for buffer in self._records}
         with gpu.current() as context, contextlib.ExitStack() as cleanup:
             loaded = self._load(gpu, context)
             self._grant_shared_memory(gpu, loaded, call.shared_bytes)
-            for producer in {array.producer_stream for array in call.arrays} - {stream or LEGACY_STREAM}:
-                if producer is not None:
-                    self._wait_for(gpu.driver, self._stream_handle(producer), stream)
+            named = (array.producer_stream for array in call.arrays if array.producer_stream is not None)
+            producers = {gpu.stream_handle(each) for each in named if each != (call.stream or LEGACY_STREAM)}
+            for producer in producers:
+                self._order(gpu.driver, first=producer, then=stream)
             placed = self._upload(gpu.driver, call, stream, cleanup)
             if records:
                 cleanup.enter_context(loaded.record_lock)
@@ -160,6 +162,10 @@ class Launcher(ABC, Generic[_Gpu]):
             self._start(gpu, loaded.function, call, call.pack(placed))
             if placed or records:
                 ask(names.synchronize, stream)  # a fault shows here, before any result is copied back
+            elif producers:
+                # The array interface asks for this: a producer may reuse the memory in its own stream's next work.
+                for producer in producers:
+                    self._order(gpu.driver, first=stream, then=producer)
             else:
                 call.prepare = self._repeater(gpu, context, loaded.function, call)
             for array, address in placed.items():
@@ -178,12 +184,12 @@ class Launcher(ABC, Generic[_Gpu]):
             self._loaded.setdefault(key, Loaded(function, records))
         return self._loaded[key]
 
-    def _wait_for(self, driver: Driver, producer: int, stream: int) -> None:
+    def _order(self, driver: Driver, *, first: int, then: int) -> None:
         names = self.FUNCTIONS
         event = driver.call(names.create_event, _EVENT_WITHOUT_TIMING)
         try:
-            driver.call(names.record_event, event, producer)
-            driver.call(names.wait_for_event, stream, event, 0)
+            driver.call(names.record_event, event, first)
+            driver.call(names.wait_for_event, then, event, 0)
         finally:
             release(driver, names.destroy_event, event)
 

@@ -33,7 +33,11 @@ class HipGpu(Gpu):
 
     def wait(self, stream: int) -> None:
         with self.current():
-            self.driver.call("hipStreamSynchronize", stream)
+            self.driver.call("hipStreamSynchronize", self.stream_handle(stream))
+
+    def stream_handle(self, stream: int) -> int:
+        # The array interface spells the default stream as CUDA does, and not every HIP knows that handle.
+        return 0 if stream == LEGACY_STREAM else stream
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -95,17 +99,13 @@ class _HipLauncher(Launcher[HipGpu]):
         weakref.finalize(self, _unload, gpu, module, image).atexit = False
         return module
 
-    def _stream_handle(self, stream: int) -> int:
-        # The array interface spells the default stream as CUDA does, and not every HIP knows that handle.
-        return 0 if stream == LEGACY_STREAM else stream
-
     def _start(self, gpu: HipGpu, function: Any, call: Call, packed: bytes) -> None:
         block, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
         extra = (ctypes.c_void_p * 5)(
             _BUFFER_POINTER, ctypes.addressof(block), _BUFFER_SIZE, ctypes.addressof(size), _END
         )
         sizes = *call.grid, *call.block, call.shared_bytes
-        gpu.driver.call("hipModuleLaunchKernel", function, *sizes, self._stream_handle(call.stream), None, extra)
+        gpu.driver.call("hipModuleLaunchKernel", function, *sizes, gpu.stream_handle(call.stream), None, extra)
 
 
 make_launcher = _HipLauncher

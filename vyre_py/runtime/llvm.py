@@ -19,10 +19,7 @@ from ..targets import Isa, find_target
 from .binaries import Assembled
 from .code_object import resources_of
 
-_INSTALL = (
-    'install the `amd` extra: `pip install ".[amd]"` in a checkout of vyre_py; '
-    "or put a recent llvm-mc or clang, and ld.lld, on the PATH"
-)
+_INSTALL = 'run `pip install "vyre_py[amd]"`, or put a recent llvm-mc or clang, and ld.lld, on the PATH'
 _TRIPLE = "amdgcn-amd-amdhsa"
 #: LLVM 23 puts the chip's version in the triple. Every LLVM reads the older spelling.
 _VERSIONED_TRIPLE = re.compile(r"amdgpu[\d.]+-amd-amdhsa-\w*-(?=gfx)")

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import AssemblyError, DeviceError
 from .binaries import Assembled, Resources
 
-INSTALL_CUDA = 'install the `cuda` extra: `pip install ".[cuda]"` in a checkout of vyre_py'
+INSTALL_CUDA = 'run `pip install "vyre_py[cuda]"`, or `"vyre_py[cuda12]"` beside packages built for CUDA 12'
 
 
 def _library() -> Any:
@@ -41,7 +41,7 @@ def assemble(text: str, target: str) -> Assembled:
     except link.nvJitLinkError as error:
         raise AssemblyError(f"nvJitLink cannot build for {target} ({error})", fix="upgrade nvidia-nvjitlink") from None
     try:
-        source = text.encode() + b"\0"
+        source = text.encode(errors="replace") + b"\0"
         link.add_data(handle, link.InputType.PTX, source, len(source), "kernel.ptx")
         link.complete(handle)
         binary = _fetch(handle, link.get_linked_cubin_size, link.get_linked_cubin)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
@@ -41,8 +41,8 @@ class Platform(NamedTuple):
     kernel_directive: str
     #: The DLDeviceType of each kind of memory on its GPUs.
     dlpack_devices: tuple[int, ...]
-    #: How DLPack spells its default stream.
-    dlpack_default_stream: int
+    #: The handles that DLPack forbids, and what it takes for each: the default stream, which orders them too.
+    dlpack_streams: Mapping[int, int]
 
     def assembler(self) -> Assembler:
         return cast(Assembler, _import(f".{self.assembler_module}"))
@@ -55,8 +55,8 @@ class Platform(NamedTuple):
 
 
 PLATFORMS = {
-    Isa.PTX: Platform(Isa.PTX, "NVIDIA", "cuda", "nvjitlink", ".cubin", "a `.entry`", (2, 13), 1),
-    Isa.AMDGCN: Platform(Isa.AMDGCN, "AMD", "hip", "llvm", ".hsaco", "an `.amdhsa_kernel`", (10,), 0),
+    Isa.PTX: Platform(Isa.PTX, "NVIDIA", "cuda", "nvjitlink", ".cubin", "a `.entry`", (2, 13), {0: 1}),
+    Isa.AMDGCN: Platform(Isa.AMDGCN, "AMD", "hip", "llvm", ".hsaco", "an `.amdhsa_kernel`", (10,), {1: 0, 2: 0}),
 }
 
 

@@ -19,6 +19,8 @@ WINDOW_BITS = 40
 FIRST_WINDOW = 16
 #: Mid-window, and just short of a multiple of 2^32 so that address arithmetic that drops a carry goes wrong.
 _START_IN_WINDOW = (1 << (WINDOW_BITS - 1)) - 256
+#: The most that the variables of a module may take together.
+MAX_MODULE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ COUNTERS = {
     12: (Counter.LOAD, Counter.STORE, Counter.DS),
 }
 _SCOPES = (None, "SCOPE_CU", "SCOPE_SE", "SCOPE_DEV", "SCOPE_SYS")
+_SCALAR_OFFSETS = range(-1 << 23, 1 << 23)
 _WHOLE = slice(None)
 
 
@@ -187,7 +188,9 @@ def decode_scalar(name: str, operands: Operands) -> None:
     span = operands.written(operands.take(), width.registers, vector=False)
     base = operands.source(operands.take(), "u64", vector=False)
     text = operands.take() if operands.remaining else "0"
-    offset = operands.number("offset", range(-1 << 23, 1 << 23)) + (integer(text) if is_constant(text) else 0)
+    offset = operands.number("offset", _SCALAR_OFFSETS) + (integer(text) if is_constant(text) else 0)
+    if offset not in _SCALAR_OFFSETS:
+        raise Refusal(f"the offset {offset} does not fit the instruction")
     scalar = operands.source("0" if is_constant(text) else text, "u32", vector=False)
     parts, size = (np.arange(0, width.size, 4) + offset).view(np.uint64), min(width.size, 4)
     item = np.dtype(f"{'i' if width.signed else 'u'}{size}")

@@ -8,28 +8,27 @@ from vyre_py.sim.amdgcn.syntax import Refusal, Variable, integer
 
 _WIDTHS = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _POINTER = re.compile(r"([A-Za-z_.$][\w.$]*)(?:\s*\+\s*(\d+))?")
-_MAX_BYTES = 1 << 30
 DIRECTIVES = frozenset((*_WIDTHS, ".zero", ".space", ".fill", ".ascii", ".asciz"))
 
 
-def append(variable: Variable, directive: str, operands: str) -> None:
-    """Add what one of `DIRECTIVES` stands for to a variable's initial value."""
+def append(variable: Variable, directive: str, operands: str, room: int) -> int:
+    """Add what one of `DIRECTIVES` stands for to a variable's initial value, and return its size."""
+    before, values = variable.size, [value.strip() for value in operands.split(",")]
     if directive.startswith(".asci"):
         variable.initial += _string(operands) + b"\0" * (directive == ".asciz")
-        return
-    values = [value.strip() for value in operands.split(",")]
-    if directive in _WIDTHS:
+    elif directive in _WIDTHS:
         for value in values:
             if directive == ".quad" and (pointer := _POINTER.fullmatch(value)):
                 variable.pointers[variable.size] = pointer[1], int(pointer[2] or 0)
                 value = "0"
             variable.initial += _bytes(integer(value), _WIDTHS[directive])
-        return
-    count, *rest = map(integer, values)
-    width, fill = (*rest, *(1, 0)[len(rest) :])[:2] if directive == ".fill" else (1, sum(rest[:1]))
-    if not (0 <= width <= 8 and 0 <= count * width <= _MAX_BYTES):
-        raise Refusal(f"{directive} {operands} is not a size from 0 to {_MAX_BYTES} bytes")
-    variable.initial += _bytes(fill, width) * count
+    else:
+        count, *rest = map(integer, values)
+        width, fill = (*rest, *(1, 0)[len(rest) :])[:2] if directive == ".fill" else (1, sum(rest[:1]))
+        if not (0 <= width <= 8 and 0 <= count * max(width, 1) <= room):
+            raise Refusal(f"{directive} {operands} is not a size from 0 to the {room:,} bytes left for variables")
+        variable.initial += _bytes(fill, width) * count
+    return variable.size - before
 
 
 def _bytes(value: int, width: int) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
@@ -53,6 +54,16 @@ _MODELLED = {
     "system_sgpr_workgroup_info": (0,),
     "system_vgpr_workitem_id": (0, 1, 2),
 }
+#: The most that a field of the descriptor holds, or that the simulator will give it.
+_GREATEST = {
+    "user_sgpr_count": 32,
+    "user_sgpr_kernarg_preload_offset": 511,
+    "next_free_sgpr": 128,
+    "next_free_vgpr": 512,
+    "accum_offset": 256,
+    "private_segment_fixed_size": 512 << 10,
+}
+_MAX_NESTING, _MAX_ARGUMENT_BYTES = 32, 1 << 20
 _IRRELEVANT = re.compile(
     r"exception_\w+|reserve_(flat_scratch|xnack_mask)|inst_pref_size|forward_progress|round_robin_scheduling"
     r"|workgroup_processor_mode"
@@ -63,10 +74,17 @@ def kernels(notes: list[str]) -> dict[str, dict[str, Any]]:
     """Each kernel's metadata, by the symbol of its descriptor."""
     import yaml
 
+    text, loader = "\n".join(notes), yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     try:
-        document = yaml.load("\n".join(notes), yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader)
-        return {kernel[".symbol"]: kernel for kernel in document["amdhsa.kernels"]}
-    except (yaml.YAMLError, KeyError, TypeError):
+        # libyaml builds a document by recursion, and has no limit of its own on the depth.
+        steps = (
+            isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            for event in yaml.parse(text, loader)
+        )
+        if any(depth > _MAX_NESTING for depth in itertools.accumulate(steps)):
+            raise Refusal(f"it is nested more than {_MAX_NESTING} deep").at(".amdgpu_metadata")
+        return {kernel[".symbol"]: kernel for kernel in yaml.load(text, loader)["amdhsa.kernels"]}
+    except (yaml.YAMLError, KeyError, TypeError, UnicodeError):
         raise Refusal("it is not YAML that lists `amdhsa.kernels` by `.symbol`").at(".amdgpu_metadata") from None
 
 
@@ -83,6 +101,8 @@ def entry(chip: Chip, name: str, line: int, directives: list[str], described: di
             if int(notes[f".{key}"], 0) != value:
                 raise Refusal(f"the metadata gives .{key} as {notes[f'.{key}']}, and the descriptor as {value}")
         params, hidden, total = [], [], int(notes[".kernarg_segment_size"], 0)
+        if not 0 <= total <= _MAX_ARGUMENT_BYTES:
+            raise Refusal(f".kernarg_segment_size is outside 0 to {_MAX_ARGUMENT_BYTES}")
         for argument in notes.get(".args", ()):
             kind, size, offset = argument[".value_kind"], int(argument[".size"], 0), int(argument[".offset"], 0)
             if not 0 <= offset < offset + size <= total:
@@ -116,8 +136,12 @@ def _settings(chip: Chip, directives: list[str]) -> dict[str, int]:
         settings[key] = int(value[0], 0)
         if settings[key] not in _MODELLED.get(key, (settings[key],)):
             raise Refusal(f"{word} {settings[key]} is not modelled")
+        if settings[key] > (greatest := _GREATEST.get(key, 2**32 - 1)):
+            raise Refusal(f"{word} {settings[key]} is above {greatest}")
     implied = sum(width for name, width in USER_SGPRS.items() if settings[f"user_sgpr_{name}"])
     implied += settings["user_sgpr_kernarg_preload_length"]
+    if implied > _GREATEST["user_sgpr_count"]:
+        raise Refusal(f"{implied} user SGPRs are enabled, which is above {_GREATEST['user_sgpr_count']}")
     if settings.setdefault("user_sgpr_count", implied) < implied:
         raise Refusal(f".amdhsa_user_sgpr_count is less than the {implied} that are enabled")
     for key in _WITHOUT_DEFAULT:

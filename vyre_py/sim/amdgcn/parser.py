@@ -8,6 +8,8 @@ from vyre_py.errors import AssemblyError, suggest
 from vyre_py.sim.amdgcn import data, metadata
 from vyre_py.sim.amdgcn.chips import CHIPS
 from vyre_py.sim.amdgcn.syntax import Instruction, Module, Refusal, Variable, integer
+from vyre_py.sim.lexical import MAX_DIGITS, find_flaw
+from vyre_py.sim.memory import MAX_MODULE_BYTES
 
 _TARGET = re.compile(r'^[ \t]*\.amdgcn_target\s+"[^"]*-(gfx\w+)([^"]*)"', re.MULTILINE)
 _BEFORE_COMMENT = re.compile(r'(?:[^;/"]+|"(?:[^"\\]|\\.)*"|/(?!/))*')
@@ -34,6 +36,8 @@ def _uncommented(line: str) -> str:
     if ";" in line or "//" in line:
         found = _BEFORE_COMMENT.match(line)
         line = found[0] if found else line
+    if (len(line) > MAX_DIGITS or not line.isascii()) and (flaw := find_flaw(line)):
+        raise Refusal(flaw[1])
     return line.strip()
 
 
@@ -46,6 +50,7 @@ class _Parser:
         self._variable: Variable | None = None
         self._descriptors: dict[str, tuple[int, list[str]]] = {}
         self._notes: list[str] = []
+        self._room = MAX_MODULE_BYTES
 
     def parse(self) -> Module:
         module = self._module
@@ -102,11 +107,11 @@ class _Parser:
             if self._section == "text":
                 module.code.append(None)
             elif self._variable:
-                data.append(self._variable, word, rest)
+                self._room -= data.append(self._variable, word, rest, self._room)
         elif word in (".comm", ".lcomm"):
             name, size, *_ = (*map(str.strip, rest.split(",")), "")
             module.variables[name] = Variable(name, line, writable=True)
-            data.append(module.variables[name], ".zero", size)
+            self._room -= data.append(module.variables[name], ".zero", size, self._room)
         elif word == ".size":
             name, _, size = map(str.strip, rest.partition(","))
             if (variable := module.variables.get(name)) and size.isdigit() and integer(size) > variable.size > 0:

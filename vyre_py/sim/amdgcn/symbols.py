@@ -26,7 +26,7 @@ class Symbols:
             for offset, (name, addend) in variable.pointers.items():
                 if name not in self.variables:
                     raise Refusal(f"{name} is not a variable of the module").at(f"line {variable.line}")
-                data[offset : offset + 8] = list((self.variables[name] + addend).to_bytes(8, "little"))
+                data[offset : offset + 8] = list(((self.variables[name] + addend) % 2**64).to_bytes(8, "little"))
 
     def address(self, name: str) -> int:
         return self.variables.get(name) or layout.addresses(self._module)[self._module.labels[name]]

@@ -23,7 +23,9 @@ class Refusal(Exception):
 def integer(text: str) -> int:
     if not INTEGER.fullmatch(text):
         raise Refusal(f"{text or 'nothing'} is not an integer")
-    return int(text, 0)
+    if (value := int(text, 0)).bit_length() > 64:
+        raise Refusal(f"{text} has more than 64 bits")
+    return value
 
 
 class Instruction(NamedTuple):

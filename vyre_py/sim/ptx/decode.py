@@ -28,6 +28,9 @@ _INSTRUCTIONS: dict[str, Callable[[Opcode], ActionBinder]] = {
     **warp.COLLECTIVES,
     **matrix.COLLECTIVES,
 }
+#: Every call is inlined, so a short text can stand for a vast kernel.
+_MAX_CALL_DEPTH, _MAX_INLINED = 64, 200_000
+_MAX_LOCAL_BYTES = 512 << 10
 
 
 def decode(module: Module, entry: Entry) -> Kernel:
@@ -65,9 +68,13 @@ class _Decoder:
         self._exit = Block(end=Leave(whole_kernel=True))
         self._exit.next = self._exit
         self._calling: list[str] = []
+        self._inlined = 0
 
     def kernel(self) -> Kernel:
         self._function(self._entry, Names(self._frame, self._entry.scope, self._globals), self._exit)
+        if self._frame.local_bytes > _MAX_LOCAL_BYTES:
+            problem = f"a thread has more than {_MAX_LOCAL_BYTES:,} bytes of local memory"
+            raise refused(f"line {self._entry.line}", Refusal(problem))
         opcodes = {instruction.opcode for block in self._blocks for instruction in block.instructions}
         contended = any(opcode.startswith("atom") and (".cas" in opcode or ".exch" in opcode) for opcode in opcodes)
         return Kernel(rank_blocks(self._blocks), self._frame, contended)
@@ -145,6 +152,9 @@ class _Decoder:
             raise Refusal(f"{call.callee} is {'recursive' if callee else 'not defined in this module'}")
         if len(call.actuals) != len(callee.formals):
             raise Refusal(f"{call.callee} has {len(callee.formals)} results and parameters, not {len(call.actuals)}")
+        self._inlined += len(callee.body) + 1
+        if len(self._calling) == _MAX_CALL_DEPTH or self._inlined > _MAX_INLINED:
+            raise Refusal(f"calls go more than {_MAX_CALL_DEPTH} deep, or add more than {_MAX_INLINED:,} instructions")
         formals = Names(self._frame, callee.scope, self._globals)
         for formal, actual in zip(callee.formals, call.actuals, strict=True):
             place = names.lookup(actual)

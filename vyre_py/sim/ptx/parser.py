@@ -6,6 +6,8 @@ import math
 import re
 
 from vyre_py.errors import AssemblyError
+from vyre_py.sim.lexical import find_flaw
+from vyre_py.sim.memory import MAX_MODULE_BYTES
 from vyre_py.sim.ptx.syntax import TYPE_SIZES, Entry, Function, Instruction, Module, Param, Scope, Variable, lay_out
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
@@ -40,6 +42,8 @@ _DECLARATOR = re.compile(
     re.DOTALL,
 )
 _OPEN, _CLOSE, _SEMICOLON = re.compile(r"\{"), re.compile(r"\}"), re.compile(";")
+_MAX_NESTING = 100
+_MAX_INITIAL_VALUES = 1 << 24
 
 
 def parse(text: str) -> Module:
@@ -64,8 +68,12 @@ class _Parser:
         self._globals = Scope()
         self._entries: dict[str, Entry] = {}
         self._functions: dict[str, Function] = {}
+        self._declared_bytes = self._initial_values = 0
 
     def module(self) -> Module:
+        if flaw := find_flaw(self._text):
+            self._line += self._text.count("\n", 0, flaw[0])
+            raise self._error(flaw[1], "correct the PTX there")
         version = self._expect(_HEADER, "a `.version` directive")
         target = self._expect(_TARGET, "a `.target` directive")[1]
         address_size = int(found[1]) if (found := self._accept(_ADDRESS_SIZE)) else 32
@@ -111,16 +119,18 @@ class _Parser:
         """The instructions up to the brace that closes `outermost`, and the variables declared among them."""
         body: list[Instruction] = []
         variables: list[Variable] = []
-        scope = outermost
+        scope, depth = outermost, 0
         while True:
             self._statements(scope, body)
             if self._accept(_OPEN):
-                scope = Scope(scope)
+                scope, depth = Scope(scope), depth + 1
+                if depth > _MAX_NESTING:
+                    raise self._error(f"braces are nested more than {_MAX_NESTING} deep", "flatten them")
             elif self._accept(_CLOSE):
                 variables += scope.variables.values()
                 if scope is outermost or scope.parent is None:
                     return body, variables
-                scope = scope.parent
+                scope, depth = scope.parent, depth - 1
             elif not self._declaration(scope):
                 raise self._unexpected("an instruction that ends with `;`, a label, a declaration or `}`")
 
@@ -167,8 +177,11 @@ class _Parser:
             name, count, extents, initial = declarator.groups("")
             if space != "reg":
                 shape = [_number(extent) if extent else 0 for extent in re.findall(r"\[\s*(\w*)\s*\]", extents)]
-                values = _flatten(initial, [*shape, lanes] if lanes > 1 else shape)
+                values = self._flatten(initial, [*shape, lanes] if lanes > 1 else shape)
                 total = max(size * math.prod(shape), TYPE_SIZES[element] * len(values))
+                self._declared_bytes += total + align
+                if self._declared_bytes > MAX_MODULE_BYTES:
+                    raise self._error(f"the variables take more than {MAX_MODULE_BYTES:,} bytes", "pass arrays")
                 scope.variables[name] = Variable(name, space, element, total, align, self._line, external, values)
             elif count:
                 scope.register_ranges[name] = register_type, _number(count)
@@ -177,6 +190,23 @@ class _Parser:
             if (at := declarator.end()) == len(text):
                 return name
         raise self._error(*malformed)
+
+    def _flatten(self, initial: str, shape: list[int]) -> tuple[str, ...]:
+        """An initialiser's elements in memory order, with each inner pair of braces filled out to its extent."""
+        values: list[str] = []
+        starts: list[int] = []
+        for token in re.findall(r"[{}]|[^{},\s][^{},]*", initial):
+            if token == "{":
+                starts.append(len(values))
+            elif token != "}":
+                values.append(token.strip())
+            elif len(starts) > 1:
+                end = starts.pop() + math.prod(shape[len(starts) :])
+                if self._initial_values + end > _MAX_INITIAL_VALUES:
+                    raise self._error(f"there are more than {_MAX_INITIAL_VALUES:,} initial values", "pass arrays")
+                values += [""] * (end - len(values))
+        self._initial_values += len(values)
+        return tuple(values)
 
     def _add_module_shared(self, texts: dict[str, str]) -> None:
         """A shared variable of the module, or of a function, takes room only in the kernels that can reach it."""
@@ -219,18 +249,3 @@ class _Parser:
 
     def _error(self, problem: str, fix: str) -> AssemblyError:
         return AssemblyError(problem, fix=fix, where=f"line {self._line}")
-
-
-def _flatten(initial: str, shape: list[int]) -> tuple[str, ...]:
-    """An initialiser's elements in memory order, with each inner pair of braces filled out to its extent."""
-    values: list[str] = []
-    starts: list[int] = []
-    for token in re.findall(r"[{}]|[^{},\s][^{},]*", initial):
-        if token == "{":
-            starts.append(len(values))
-        elif token != "}":
-            values.append(token.strip())
-        elif len(starts) > 1:
-            end = starts.pop() + math.prod(shape[len(starts) :])
-            values += [""] * (end - len(values))
-    return tuple(values)
