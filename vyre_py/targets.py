@@ -113,6 +113,8 @@ TARGETS = {
         _amd("gfx1201", 32, 64, Feature.WMMA_RDNA4),
     )
 }
+#: The most on any chip.
+MAX_SHARED_BYTES = max(target.max_shared_bytes for target in TARGETS.values())
 
 
 def targets_of(isa: Isa) -> list[Target]:

@@ -10,14 +10,16 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import VyreError
-from . import auditing, compiling, golden, running
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 #: What argparse takes for an option. It sets such a word aside, so as an argument it would lose its place.
 _OPTION = re.compile(r"-(?!\d*\.?\d+$)")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    # Importing is most of a short run, so it too has to be where an interrupt is caught.
+    from . import auditing, compiling, golden, running
+
     parser = argparse.ArgumentParser(prog="vyre", description="Compile, check and run GPU kernel descriptors.")
     parser.add_argument("--version", action="version", version=f"vyre_py {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -28,7 +30,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if rest and (not hasattr(options, "arguments") or any(map(_OPTION.match, rest))):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.arguments = getattr(options, "arguments", []) + rest
+    return options
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     try:
+        options = _parse(arguments)
         status: int = options.command(options)
         sys.stdout.flush()
     except VyreError as error:

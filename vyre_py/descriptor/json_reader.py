@@ -16,8 +16,15 @@ from enum import Enum
 from typing import Any
 
 from ..errors import DescriptorError, suggest
-from ..files import check_size
-from .json_shapes import FORMAT_VERSION, NONFINITE_PATTERN, USUAL_NAN, VERSION_KEY, is_optional, json_fields
+from .json_shapes import (
+    FORMAT_VERSION,
+    NONFINITE_PATTERN,
+    USUAL_NAN,
+    VERSION_KEY,
+    check_json_size,
+    is_optional,
+    json_fields,
+)
 from .kernel import MAX_BODY_DEPTH, KernelDescriptor
 from .literals import FloatLiteral
 from .model import FieldError, Variant, spell_path
@@ -62,9 +69,9 @@ def read_json(text: str | bytes) -> KernelDescriptor:
 def _parse(text: str | bytes) -> Any:
     if not isinstance(text, str | bytes | bytearray):
         raise _Misfit(f"expected JSON text, got a {type(text).__name__}", "pass str or bytes, or use from_file")
-    check_size(text, DescriptorError, "$")
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text.decode(json.detect_encoding(text))
+        check_json_size(text)
         depths = itertools.accumulate(map(_NESTING.__getitem__, _ALL_BUT_BRACKETS.sub("", text)))
         if max(depths, default=0) > _MAX_JSON_DEPTH:
             raise _Misfit(f"nested too deeply: the limit is {MAX_BODY_DEPTH} bodies", "flatten the control flow")
@@ -76,6 +83,8 @@ def _parse(text: str | bytes) -> Any:
         raise DescriptorError(problem, fix=fix, where=f"line {error.lineno}, column {error.colno}") from None
     except UnicodeDecodeError as error:
         raise _Misfit(f"byte {error.start} is not valid {error.encoding}", "save the file as UTF-8") from None
+    except DescriptorError:
+        raise
     except ValueError:
         raise _Misfit("a number has thousands of digits", "use numbers that fit their types") from None
 

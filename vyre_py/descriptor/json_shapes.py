@@ -9,6 +9,10 @@ import typing
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from ..errors import DescriptorError
+from ..files import check_size
+from .kernel import MAX_OPS
+
 #: Written only when a descriptor uses something that Rust lacks.
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
@@ -16,6 +20,16 @@ VERSION_KEY = "format_version"
 #: JSON has no NaN or infinity. Any NaN but the usual one is spelt by its bits, as "nan:0x7fc00001".
 USUAL_NAN = {32: 0x7FC0_0000, 64: 0x7FF8 << 48}
 NONFINITE_PATTERN = r"^(-?inf|nan|nan:0x[0-9a-fA-F]{8,16})$"
+#: Commas and brackets bound the objects that parsing makes, and so its memory.
+_MAX_MARKS = 32 * MAX_OPS
+
+
+def check_json_size(text: str) -> None:
+    """Without parsing, so that a refusal is quick. The writer asks too, so that whatever is saved can be opened."""
+    check_size(text, DescriptorError, "$")
+    if text.count('"kind":') > MAX_OPS or sum(map(text.count, ",[]{}")) > _MAX_MARKS:
+        problem = f"the JSON holds more than a kernel of {MAX_OPS:,} ops would"
+        raise DescriptorError(problem, where="$", fix="use loops, or split the kernel")
 
 
 class JsonField(NamedTuple):

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 from .enums import MatrixMmaShape, MemoryClass
-from .json_shapes import FORMAT_VERSION, USUAL_NAN, VERSION_KEY, json_fields
+from .json_shapes import FORMAT_VERSION, USUAL_NAN, VERSION_KEY, check_json_size, json_fields
 from .kernel import KernelDescriptor
 from .kinds import KernelOpKind
 from .literals import FloatLiteral, LiteralValue, float_bits
@@ -24,7 +24,10 @@ _PLAIN_POINTS = {32: range(-5, 14), 64: range(-4, 17)}
 def write_json(descriptor: KernelDescriptor) -> str:
     writer = Writer()
     text = writer.write(descriptor)
-    return f'{{"{VERSION_KEY}":{FORMAT_VERSION},{text[1:]}' if writer.saw_extension else text
+    if writer.saw_extension:
+        text = f'{{"{VERSION_KEY}":{FORMAT_VERSION},{text[1:]}'
+    check_json_size(text)
+    return text
 
 
 class Writer:

@@ -19,6 +19,8 @@ from .op_table import Effect, spec_of
 
 #: Twice Rust's limit, and low enough that every walk over bodies can recurse.
 MAX_BODY_DEPTH = 128
+#: A body counts each time that it is entered, or a small file could describe a vast kernel.
+MAX_OPS = 1_000_000
 #: Shared and Scratch bindings are numbered from here, and all others below.
 WORKGROUP_SLOT_BASE = 1 << 24
 TRAP_SIDECAR_NAME = "__vyre_descriptor_trap_sidecar"

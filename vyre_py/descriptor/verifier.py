@@ -15,7 +15,7 @@ from .carriers import Arm, Carriers
 from .check_bindings import check_header
 from .enums import BindingVisibility, FastMath, Profile
 from .findings import VerifyError, VerifyErrorKind as Kind, rejection_of
-from .kernel import TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
+from .kernel import MAX_OPS, TRAP_SIDECAR_NAME, BindingSlot, KernelBody, KernelDescriptor, KernelOp
 from .kinds import KernelOpKind
 from .op_table import AXIS, BODY, OP_TABLE, POOL, READ, UPDATED, VALUE, WRITTEN, Operand, OpSpec, Typings
 from .resolved import Node, Ref, ResolvedKernel
@@ -23,9 +23,6 @@ from .scoped import ScopedDict
 from .type_rules import Mismatch, Misuse, NoMeaning, NoStorage, RuleError, WrongSubgroup
 from .value_types import LITERAL_TYPES, STORAGE, U32, Family, ValueType
 from .views import view_of
-
-#: A body may be entered by several ops, so a small file can describe a vast kernel.
-MAX_OPS = 1_000_000
 
 #: The result of a faulty op. Whatever uses it goes unchecked, so that one fault is reported once.
 _UNKNOWN = Ref(ValueType("unknown", Family.INT, 0))

@@ -14,12 +14,10 @@ from .dtypes import DType
 from .lines import misuse
 from .operators import Operand
 from .python.logic import truth
-from .python.tracer import Tracer, current
+from .python.tracer import MAX_PASSES, Tracer, check_passes, current
 from .values import Value
 
 T = TypeVar("T")
-#: So that `unroll` of something endless is an error, and not a hang.
-_MOST_UNROLLED = 1 << 16
 
 
 def _tracer() -> Tracer:
@@ -65,9 +63,8 @@ def lane_id() -> Value:
 
 def unroll(items: Iterable[T]) -> list[T]:
     """`for j in vy.unroll(range(4))` repeats the body's code, with j a constant in each copy."""
-    listed = list(itertools.islice(items, _MOST_UNROLLED + 1))
-    if len(listed) > _MOST_UNROLLED:
-        raise misuse(f"this would unroll more than {_MOST_UNROLLED} passes", "use a plain `range`")
+    listed = list(itertools.islice(items, MAX_PASSES + 1))
+    check_passes(len(listed))
     return listed
 
 

@@ -21,7 +21,7 @@ from ..descriptor import (
     Profile,
     SourceLine,
 )
-from ..descriptor.kernel import checked_op
+from ..descriptor.kernel import MAX_OPS, checked_op
 from ..descriptor.op_table import LOOPS, OP_TABLE, READ, UPDATED, WRITTEN, Operand, Typings, op_name
 from ..descriptor.type_rules import RuleError
 from ..descriptor.value_types import LITERAL_TYPES, Family, ValueType
@@ -151,6 +151,8 @@ class Recorder:
     ) -> list[Id]:
         results = [Id(next(self._ids), type_) for type_ in types]
         first = results[0].number if results else None
+        if first and first >= MAX_OPS:
+            raise misuse(f"the kernel has more than {MAX_OPS:,} ops", "use loops that run in the kernel, or split it")
         self._bodies[-1].ops.append(checked_op(kind, tuple(operands), first, flags, self.locate(), views))
         return results
 

@@ -198,6 +198,7 @@ def _generate(tracer: Tracer, node: _Comprehension) -> Iterator[Any]:
 
     def results(items: Any, clause: ast.comprehension, *later: ast.comprehension) -> Iterator[Any]:
         for each in tracer.iterate(items):
+            tracer.count_pass()
             inside(statements.assign, clause.target, each)
             if not all(map(passes, clause.ifs)):
                 continue

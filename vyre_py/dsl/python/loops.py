@@ -117,6 +117,7 @@ def _unroll(loop: Loop, passes: Iterator[None]) -> None:
     tracer, flow = loop.tracer, loop.tracer.flow
     end = flow.target() if loop.may_jump else None
     for _ in passes:
+        tracer.count_pass()
         if end is None:
             loop.body()
         else:

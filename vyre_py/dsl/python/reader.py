@@ -85,7 +85,8 @@ def _read_once(program: Program, constants: Mapping[str, Any], tape: Tape, reads
         with tape.flagged(program.flags):
             statements.execute(tracer, node.body)
     except RecursionError:
-        raise misuse("calls are nested too deeply", "let only constants decide when a recursion ends") from None
+        fix = "let only constants decide when a recursion ends, or split the expression"
+        raise misuse("calls or expressions are nested too deeply", fix) from None
     tape.move_to(tape.start)
     tape.bindings = {slot: _as_used(tracer, binding) for slot, binding in tape.bindings.items()}
     return builder.descriptor()

@@ -19,6 +19,13 @@ from .state import MISSING, Aliases, Frame, Snapshot, Spoilt, Undefined, fill, s
 from .tape import Tape
 
 current: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+#: In a whole kernel, so that nested or endless unrolling is an error and not a hang.
+MAX_PASSES = 1 << 16
+
+
+def check_passes(count: int) -> None:
+    if count > MAX_PASSES:
+        raise misuse(f"the kernel unrolls more than {MAX_PASSES:,} passes in all", "use a `for` over a plain `range`")
 
 
 class Tracer:
@@ -33,6 +40,7 @@ class Tracer:
         self.may_have_ended = False
         #: By slot, the first variable that held each buffer. A shared one is named after it.
         self.buffer_names: dict[int, str] = {}
+        self._passes = 0
         self._carriers: dict[tuple[Path, DType], str] = {}
 
     def place(self) -> tuple[str, int]:
@@ -44,15 +52,19 @@ class Tracer:
     def checkpoint(self, state: Snapshot) -> Callable[[], None]:
         """A function that goes back to this moment, whose state is given."""
         rewind_tape, waiting = self.tape.checkpoint(), list(self.flow.waiting)
-        now = self.frame, self.line, self.returns, self.loop, self.may_have_ended
+        now = self.frame, self.line, self.returns, self.loop, self.may_have_ended, self._passes
 
         def rewind() -> None:
             rewind_tape()
             state.restore()
             self.flow.waiting[:], self.flow.is_live = waiting, True
-            self.frame, self.line, self.returns, self.loop, self.may_have_ended = now
+            self.frame, self.line, self.returns, self.loop, self.may_have_ended, self._passes = now
 
         return rewind
+
+    def count_pass(self) -> None:
+        self._passes += 1
+        check_passes(self._passes)
 
     def end_path(self) -> None:
         """The invocations that reach this place go no further."""

@@ -7,16 +7,16 @@ and an op whose kind says more than its KernelOp would keeps that kind.
 from __future__ import annotations
 
 from ...descriptor import KernelDescriptor, KernelOpKind
-from ...targets import TARGETS, Feature, Isa, Target
+from ...targets import MAX_SHARED_BYTES, Feature, Isa, Target
 from ..ir import I32, Buffer, Motion, Opcode, Options
 
 #: Not yet a constant, because `PtxEmitOptions` can still split the subgroups.
 SUBGROUP_SIZE = Opcode("subgroup_size", Motion.FREE, I32)
 
-_ROOMIEST = max(target.max_shared_bytes for target in TARGETS.values())
 #: By the width of a subgroup.
 _TARGETS = {
-    lanes: Target("any target", Isa.PTX, _ROOMIEST, frozenset(Feature), {}, (None, None), lanes) for lanes in (32, 64)
+    lanes: Target("any target", Isa.PTX, MAX_SHARED_BYTES, frozenset(Feature), {}, (None, None), lanes)
+    for lanes in (32, 64)
 }
 
 

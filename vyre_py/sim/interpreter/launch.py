@@ -12,6 +12,7 @@ from vyre_py.descriptor.op_table import op_name
 from vyre_py.descriptor.resolved import Node, ResolvedKernel
 from vyre_py.descriptor.signature import signature_of
 from vyre_py.descriptor.value_types import element_size
+from vyre_py.errors import LaunchError
 from vyre_py.sim import shared
 from vyre_py.sim.arrays import Array
 from vyre_py.sim.batch import Dim3, batches
@@ -21,6 +22,7 @@ from vyre_py.sim.interpreter.numbers import dtype_of
 from vyre_py.sim.interpreter.state import Launch, global_id
 from vyre_py.sim.interpreter.steps import Step, prepare
 from vyre_py.sim.memory import GlobalMemory
+from vyre_py.targets import MAX_SHARED_BYTES
 
 #: How many ops one batch may run before a loop is taken to be endless.
 DEFAULT_MAX_STEPS = 2_000_000
@@ -53,6 +55,9 @@ def run(
         for binding in descriptor.bindings.slots
         if binding.is_shared
     )
+    if shared_bytes > MAX_SHARED_BYTES:
+        problem = f"the kernel has {shared_bytes:,} bytes of shared memory, and no target has over {MAX_SHARED_BYTES:,}"
+        raise LaunchError(problem, fix="shorten its shared and scratch bindings")
     with np.errstate(all="ignore"):
         for batch in batches(
             grid,
