@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 MINUTES ?= 10
+PYTHONS ?= $(PYTHON)
 BIN := $(VENV)/bin
 HAS_GPU := $(shell command -v nvidia-smi)
 
-.PHONY: demo test sweep fuzz lint gpu bench bench-all bench-gpu fixtures
+.PHONY: demo test sweep fuzz installs lint gpu bench bench-all bench-gpu fixtures
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/gemm.py
@@ -18,6 +19,9 @@ sweep: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m fuzz --minutes $(MINUTES)
+
+installs:
+	sh tools/install_check.sh $(PYTHONS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

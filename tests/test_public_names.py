@@ -5,6 +5,12 @@ from pathlib import Path
 import pytest
 
 import vyre_py as vy
+from tests.public_surface import surface
+
+
+def test_the_public_names_are_the_pinned_ones():
+    """A released line never leaves the file, and changes only by gaining an optional parameter."""
+    assert surface() == Path(__file__).with_name("public_names.txt").read_text().splitlines()
 
 
 def test_the_stub_declares_exactly_the_lazy_names():

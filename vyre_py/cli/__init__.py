@@ -16,7 +16,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _OPTION = re.compile(r"-(?!\d*\.?\d+$)")
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     # Importing is most of a short run, so it too has to be where an interrupt is caught.
     from . import auditing, compiling, golden, running
 
@@ -25,6 +25,11 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for group in (compiling, running, auditing, golden):
         group.add_commands(commands)
+    return parser
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser()
     options, rest = parser.parse_known_args(arguments)
     # argparse stops filling a list of positionals at the first option, so `run K --grid 4 x.npy` leaves some over.
     if rest and (not hasattr(options, "arguments") or any(map(_OPTION.match, rest))):

@@ -15,6 +15,8 @@ from .subject import Subject, analysis, site_of
 
 _WIDEST = 16
 
+__all__ = ["analyze"]
+
 
 @dataclass(frozen=True, slots=True)
 class VecPackChain:

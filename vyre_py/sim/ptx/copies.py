@@ -74,6 +74,8 @@ class _Copy(Step):
 def _copy_group(action: str, operands: list[str]) -> Step:
     expect(operands, _GROUP_OPERANDS[action])
     allowed_groups = immediate(operands[0]) if operands else 0
+    if not 0 <= allowed_groups < 2**31:
+        raise Refusal(f"{allowed_groups} is not a number of groups")
 
     def run(registers: Registers) -> None:
         if action != "wait_group":

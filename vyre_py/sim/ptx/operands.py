@@ -28,8 +28,8 @@ def split(text: str) -> list[str]:
 
 def elements(text: str, count: int) -> list[str]:
     """The members of a `{vector}`. One operand alone counts as a vector of one."""
-    members = split(text[1:-1]) if text[0] == "{" else [text]
-    if len(members) != count:
+    members = split(text[1:-1]) if text[:1] == "{" else [text]
+    if len(members) != count or "" in members:
         raise Refusal(f"{text} should have {count} elements")
     return members
 
@@ -42,6 +42,8 @@ def expect(operands: list[str], *counts: int) -> None:
 def immediate(text: str) -> int:
     if (value := literals.integer(text)) is None:
         raise Refusal(f"{text} should be an integer constant")
+    if value.bit_length() > 64:
+        raise Refusal(f"{text} has more than 64 bits")
     return value
 
 
@@ -139,7 +141,7 @@ class Names:
     def wide_source(self, text: str, type_name: str) -> tuple[Slot, np.dtype[Any]]:
         """As `source`, for `ld`, `st` and `cvt`, whose registers may be wider than their type."""
         dtype = DTYPES[type_name]
-        if text[0] != "%" and (bits := literals.constant_bits(text, type_name)) is not None:
+        if text[:1] != "%" and (bits := literals.constant_bits(text, type_name)) is not None:
             return self.frame.constant(bits, dtype), dtype
         if isinstance(slot := self.lookup(text), int):
             return self._register(slot, text, type_name)
@@ -160,10 +162,10 @@ class Names:
 
     def condition(self, text: str) -> tuple[Slot, bool]:
         """A predicate, and whether it has a `!`."""
-        return self.source(text.lstrip("! "), "pred"), text[0] == "!"
+        return self.source(text.lstrip("! "), "pred"), text[:1] == "!"
 
     def address(self, text: str) -> Address:
-        found = _DISPLACED.fullmatch(text, 1, len(text) - 1) if text[0] == "[" else None
+        found = _DISPLACED.fullmatch(text, 1, len(text) - 1) if text[:1] == "[" else None
         if found is None:
             raise Refusal(f"{text} is not an address of the form [base+offset]")
         base = self.lookup(found[1])
