@@ -78,6 +78,7 @@ class Frame:
         self.dynamic_shared_offset = aligned(static_bytes, max((it.align for it in dynamic), default=1))
         offsets |= dict.fromkeys(dynamic, self.dynamic_shared_offset)
         self._offsets = offsets | {entry.scope.variables[param.name]: param.offset for param in entry.params}
+        self._module_variables = module_scope.variables
         self._given_slots: dict[Hashable, Slot] = {}
 
     def register(self, name: str, dtype: np.dtype[Any]) -> Slot:
@@ -96,6 +97,8 @@ class Frame:
         return self.given((item, dtype), lambda registers: registers.uniform(item, dtype))
 
     def place(self, variable: Variable) -> Place:
+        if variable.space in ("global", "const") and self._module_variables.get(variable.name) is not variable:
+            raise Refusal(f"{variable.name} is a .{variable.space} variable inside a function, which is not modelled")
         if variable in self._offsets or variable.space not in ("local", "param"):
             return Place(variable.space, self._offsets.get(variable), variable)
         # The parameters of calls live in local memory, as they may on a GPU.
