@@ -12,7 +12,8 @@ from typing import NamedTuple
 import vyre_py
 
 _PACKAGE = Path(vyre_py.__file__).parent
-CASE_SECONDS, SHRINK_SECONDS = 120, 90
+#: A case gets processor time, so a busy machine fails none. The largest tile programs spill, and take minutes.
+CASE_SECONDS, SHRINK_SECONDS = 400, 90
 
 
 class Cut(NamedTuple):
@@ -60,12 +61,12 @@ def deadline(seconds):
     def ring(number, frame):
         raise Overdue
 
-    handler, (left, _) = signal.signal(signal.SIGALRM, ring), signal.setitimer(signal.ITIMER_REAL, seconds)
+    handler, (left, _) = signal.signal(signal.SIGPROF, ring), signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, left)
-        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_PROF, left)
+        signal.signal(signal.SIGPROF, handler)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,8 @@ from .performance import (
     audit_optimized,
     audit_with_histogram,
 )
-from .promotion import constant_promotion, layout_transform, shared_promotion, texture_promotion
+from .placement import constant_promotion, layout_transform, texture_promotion
+from .promotion import shared_promotion
 from .sites import AccessKind
 from .subject import analysis
 from .values import BranchUniformity, branch_uniformity, common_subexpressions, value_ranges
