@@ -75,8 +75,8 @@ class _Author:
 
     def long_row(self):
         x = self.a[self.down, :] if self.draw.random() < 0.7 else self.b[:, self.across].T[:, :]
-        centred = vy.f32(x) - x.max(keepdims=True)
-        reduced = (centred * centred).sum(keepdims=True) + x.min(keepdims=True)
+        centred = vy.f32(x) - x.max(-1, keepdims=True)
+        reduced = (centred * centred).sum(-1, keepdims=True) + x.min(-1, keepdims=True)
         return reduced if x.shape[0] == self.rows else reduced.T
 
     def combined(self):
@@ -110,7 +110,7 @@ class _Author:
         return tile.loop((stop, self.depth), iteration, self.tile(), self.tile())[self.draw.randrange(2)]
 
     def chosen(self):
-        condition = self.down.start == 0 if self.draw.random() < 0.5 else self.tile().sum().sum() > 0
+        condition = self.down.start == 0 if self.draw.random() < 0.5 else self.tile().sum() > 0
         return tile.when(condition, lambda x: x + self.inside(self.tile), self.tile())
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 #: The most faults that one message lists.
 _ERRORS_SHOWN = 20
+_NAMES_SHOWN = 80
 
 
 class VyreError(Exception):
@@ -184,8 +185,10 @@ def listing(errors: Sequence[VyreError]) -> str:
 
 
 def suggest(given: str, valid: Iterable[str]) -> str:
-    """A fix for a misspelt name: the nearest valid one, or else all of them."""
+    """A fix for a misspelt name: the nearest valid one, or else all of them if they are few."""
     by_folded = {name.lower(): name for name in valid}
     if near := difflib.get_close_matches(given.lower(), by_folded, n=1):
         return f"did you mean {by_folded[near[0]]!r}? Use that spelling"
+    if not 0 < len(by_folded) <= _NAMES_SHOWN:
+        return "check its spelling"
     return f"use one of {', '.join(by_folded.values())}"

@@ -1,6 +1,7 @@
 """The command as a whole, and `vyre targets`."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -91,3 +92,15 @@ def test_targets_with_a_gpu(vyre, monkeypatch):
     assert [line.split()[0] for line in lines if "sim, cuda" in line] == ["sm_70", "sm_75", "sm_80"]
     assert [line.split()[:5] for line in lines if "sim, hip" in line] == [["gfx942", "64", "64", "KiB", "yes"]]
     assert lines[-2:] == ["NVIDIA GPUs: Stand-in 0 (sm_80)", "AMD GPUs: Stand-in 0 (gfx942)"]
+
+
+def test_a_second_interrupt_ends_it_at_once():
+    press = "signal.raise_signal(signal.SIGINT)"
+    Path("stubborn.py").write_text(f"import signal\ntry:\n    {press}\nfinally:\n    {press}\n")
+    done = subprocess.run(
+        [sys.executable, "-m", "vyre_py.cli", "emit", "stubborn.py:k"],
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": str(Path(vy.__file__).parent.parent)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")

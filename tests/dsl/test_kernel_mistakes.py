@@ -18,7 +18,14 @@ MISTAKES = {
     "counts[i] = x[i]  #!": "expected u32, got f32",
     "counts[i] = k  #!": "expected u32, got i32",
     "y = x[-1]  #!": "-1 does not fit",
-    "y = x[i, 0]  #!": "got a tuple",
+    "y = x[i, 0]  #!": "a buffer is flat",
+    "y = x[vy.global_id]  #!": "Fix: call it",
+    "y = x[i].astype(vy.f16)  #!": "call the type",
+    "vy.syncthreads()  #!": "write vy.barrier",
+    "vy.barrier  #!": "is not called",
+    "y = np.exp(x[i])  #!": "NumPy's functions take no values",
+    "y = vy.shared(vy.f32, (8, 8))  #!": "a shared buffer is flat",
+    "y = vy.shared(vy.f32, n)  #!": "its length is fixed",
     "if i:\n    y = 1\nx[0] = y  #!": "`y` is not assigned on every path",
     "for j in range(n):\n    y = j\nx[0] = y  #!": "`y` is not assigned on every path",
     "y = n\nif i:\n    y = x[0]\nx[0] = y  #!": "is f32 on one path and u32 on another",
@@ -51,7 +58,6 @@ MISTAKES = {
     "def f(a):\n    return f(a)  #!\nf(1)": "nested too deeply",
     "return i  #!": "a kernel returns nothing",
     "assert len(TABLE) == 3, 'three'  #!": "assertion failed: three",
-    "y = vy.shared(vy.f32, n)  #!": "element_count",
     "y = x.load(i, 4)  #!": "align",
     "y = len(x)  #!": "length",
     "print(f'{x[i]:.2f}')  #!": "takes no format",
@@ -71,7 +77,7 @@ def kernel(x: vy.Buffer[vy.f32], counts: vy.Buffer[vy.u32], n: vy.u32, k: vy.i32
 @pytest.mark.parametrize("body", MISTAKES)
 def test_mistakes_are_reported_at_the_users_line(body):
     text, table = HEAD + textwrap.indent(body, "    ") + "\n", [1, 2]
-    kernel = defined_by(text, {"vy": vy, "math": math, "TABLE": table}, "<cell>")["kernel"]
+    kernel = defined_by(text, {"vy": vy, "math": math, "np": np, "TABLE": table}, "<cell>")["kernel"]
     with pytest.raises(vy.BuildError, match=r"Fix: .+\.$") as caught:
         kernel.descriptor()
     line = text[: text.index("#!")].count("\n") + 1

@@ -198,7 +198,7 @@ def test_pickles_and_json():
         (lambda: affine.specialize(repeats=1), vy.BuildError, "did you mean 'REPEATS'"),
         (lambda: affine.specialize(REPEATS=1.5), vy.BuildError, "declared int, and was given a float"),
         (lambda: result(affine), vy.LaunchError, "missing a required argument: 'A'"),
-        (lambda: result(affine, 1, block=2), vy.LaunchError, "unexpected keyword argument 'block'"),
+        (lambda: result(affine, 1, block=2), vy.LaunchError, "takes no `block`"),
         (lambda: result(affine, 1, target="sm_81"), vy.TargetError, "not a target"),
         (lambda: result(affine, 1, device="gpu"), vy.LaunchError, "not a device"),
         (lambda: affine(1, 2), vy.BuildError, "affine.launch"),
@@ -207,3 +207,15 @@ def test_pickles_and_json():
 def test_mistakes(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("keyword", "fix"), [("gird", "did you mean 'grid'"), ("block", "`@vy.kernel`"), ("optimize", "`compile`")]
+)
+def test_a_keyword_that_a_launch_does_not_take(keyword, fix):
+    @vy.kernel(block=1)
+    def nothing():
+        pass
+
+    with pytest.raises(vy.LaunchError, match=f"takes no `{keyword}`. Fix: .*{fix}"):
+        nothing.launch(**{keyword: 1})

@@ -29,6 +29,8 @@ def leak(x):
         (lambda x, h, out: h[::2], "no step"),
         (lambda x, h, out: x[3:], "the slice has no end"),
         (lambda x, h, out: x[tile.arange(4)], "is not a position"),
+        (lambda x, h, out: x[tile.grid((4, 4)), :], "unpack what `tile.grid` gives"),
+        (lambda x, h, out: h.__setitem__(0, h[:].sum(1, keepdims=True)), "reduce without keepdims"),
         (lambda x, h, out: h + 1, "the tensor `h` is used as a tile"),
         (lambda x, h, out: h[:] + h, "expected a value or a number"),
         (lambda x, h, out: 1 if x[0, 0] > 0 else 2, "unknown until the program runs"),
@@ -64,7 +66,7 @@ def carry_a_row(x, h, out):
 
 
 def multiply_f32(x, h, out):
-    out[0] = vy.i32((x[:16, :16] @ x[:16, :16]).sum().sum())
+    out[0] = vy.i32((x[:16, :16] @ x[:16, :16]).sum())
 
 
 def shift_a_row(x, h, out):
@@ -116,3 +118,13 @@ def test_at_the_launch(change, message):
     arguments = {0: np.ones((2, 3), "f4"), 1: np.ones((16, 16), "f2"), 2: np.ones(2, "i4"), **change}
     with pytest.raises(vy.LaunchError, match=message):
         program.launch(*arguments.values())
+
+
+def test_habits_from_elsewhere():
+    with pytest.raises(AttributeError, match=r"no attribute `astype`\. Fix: call the type"):
+        tile.Program("wrong", PARAMETERS, lambda x, h, out: h[:].astype(vy.f32))
+    program = tile.Program("fill", PARAMETERS, lambda x, h, out: out.__setitem__(..., 1))
+    with pytest.raises(vy.BuildError, match="is called as a function"):
+        program()
+    with pytest.raises(vy.LaunchError, match=r"use vy.compile\(program, target\)"):
+        program.compile("sm_80")

@@ -155,7 +155,7 @@ def test_a_product_feeds_the_next_from_registers(target):
 
     @tile.program
     def products(a: square, b: square, out: Tensor.of(vy.f32, 32)):
-        out[:] = (vy.f16(a[:] @ b[:]) @ b[:]).sum()
+        out[:] = (vy.f16(a[:] @ b[:]) @ b[:]).sum(1)
 
     a, b = np.random.default_rng(0).integers(-2, 3, (2, 32, 32)).astype(F16)
     check(products, a, b, np.zeros(32, F32), expected=(a.astype(float) @ b @ b).sum(1), targets=[target])
@@ -214,8 +214,8 @@ def test_a_long_chain_of_arithmetic_needs_no_deep_stack():
 
 def test_max_drops_a_nan_and_an_empty_sum_is_zero():
     x = np.float32([[math.nan, 3, -math.inf], [math.nan] * 3])
-    check(on_rows(lambda x: x.max(keepdims=True), 3, 2, 1), x, x[:, :1] * 0, expected=[[3], [math.nan]])
-    check(on_rows(lambda x: x.sum(keepdims=True), "n", 1, 1), x[:, :0], np.ones((2, 1), F32), expected=[[0], [0]])
+    check(on_rows(lambda x: x.max(-1, keepdims=True), 3, 2, 1), x, x[:, :1] * 0, expected=[[3], [math.nan]])
+    check(on_rows(lambda x: x.sum(-1, keepdims=True), "n", 1, 1), x[:, :0], np.ones((2, 1), F32), expected=[[0], [0]])
 
 
 def test_shapes_share_a_kernel_unless_the_code_would_differ():
@@ -273,3 +273,13 @@ def test_random_programs(seed):
 @pytest.mark.parametrize("seed", range(100))
 def test_random_programs_on_hardware(seed):
     assert agrees(seed, None, "cuda")
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+def test_a_reduction_with_no_axis_is_over_all(name):
+    @tile.program
+    def centre(x: tile.Tensor.of(vy.f32, 4, "n"), out: tile.Tensor.of(vy.f32, 4, "n")):
+        out[...] = x[...] - getattr(x[..., :], name)()
+
+    x = np.arange(32, dtype=F32).reshape(4, 8) % 11
+    check(centre, x, np.zeros_like(x), expected=x - getattr(x, name)())

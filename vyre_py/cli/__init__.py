@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from .. import __version__
 from ..errors import VyreError
@@ -38,7 +40,16 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+def _interrupt(number: int, frame: object) -> NoReturn:
+    """A second Ctrl-C ends the process at once. Raised during the tidying up, it could leave a pool waiting forever."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    is_the_process = arguments is None
+    if is_the_process and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     try:
         options = _parse(arguments)
         status: int = options.command(options)

@@ -91,7 +91,7 @@ def _run(action: Callable[..., Any], options: argparse.Namespace, **extra: bool)
     if "failed" not in statuses and statuses & {"changed", "missing"}:
         print("Fix: if this is intended, run `vyre golden update` with the same arguments.")
     if "orphaned" in statuses:
-        print("Fix: remove orphans with `vyre golden update --prune`.")
+        print("Fix: name every kernel that the folder is for, or use `--only`; `update --prune` removes true orphans.")
     return report
 
 

@@ -100,6 +100,9 @@ class KernelBuilder:
 
     @at_user_line
     def shared(self, name: str, type: DType, length: int) -> Buffer:
+        if isinstance(length, tuple | list | Value):
+            fix = "give one constant, and index a matrix as in tile[row * width + column]"
+            raise misuse("a shared buffer is flat, and its length is fixed when it is compiled", fix)
         binding = self._declare(name, type, length, MemoryClass.Shared, BindingVisibility.ReadWrite)
         return Buffer(self._recorder, binding, type)
 

@@ -102,11 +102,19 @@ def _result(exact: Any, dtype: DType) -> Constant:
     return Constant(bool(exact) if dtype is boolean else (exact - low) % (1 << dtype.bits) + low, dtype)
 
 
+_INSTEAD_OF = {
+    "Variable": "read it as `variable.value`",
+    "ndarray": "pass the array as an argument of the launch, or take one element of it",
+    **dict.fromkeys(("tuple", "slice"), "give one number; a buffer is flat, as in x[row * width + column]"),
+}
+
+
 def constant(number: object, dtype: DType) -> Constant:
     """Refuses a number that the type cannot hold, though floats are rounded."""
     if not isinstance(number, numbers.Real):
-        fix = "read a variable as `variable.value`, and a buffer as `buffer[index]`"
-        raise misuse(f"expected a value or a number, got a {type(number).__name__}", fix)
+        kind = type(number).__name__
+        fix = _INSTEAD_OF.get(kind, "call it" if callable(number) else "index it, to get an element or a tile")
+        raise misuse(f"expected a value or a number, got a {kind}", fix)
     if dtype is boolean and not isinstance(number, bool):
         raise misuse(f"{number!r} is not a boolean", "use True or False")
     if dtype.is_float:

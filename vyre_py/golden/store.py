@@ -55,7 +55,9 @@ def check_clashes(claims: Iterable[tuple[Path, str]], existing: Iterable[Path] =
     for path, claimant in claims:
         if earlier := claimed.get(str(path).lower()):
             problem = f"{earlier[1]} and {claimant} clash: they would share this golden"
-            raise GoldenError(problem, where=str(path), fix="give them names that differ by more than case")
+            raise GoldenError(
+                problem, where=str(path), fix="give them names that differ by more than case; in a test, pass name="
+            )
         claimed[str(path).lower()] = path, claimant
     for path in existing:
         wanted, claimant = claimed.get(str(path).lower(), (path, ""))

@@ -25,6 +25,10 @@ from .cache import Cache, Variant
 
 #: Where there is no GPU to choose a target, the first of these that can run the kernel is simulated.
 _SIMULATED = ("sm_80", "gfx942", "sm_90", "gfx950", "gfx1100", "gfx1201")
+_ELSEWHERE = {
+    "block": "give it to `@vy.kernel`",
+    **dict.fromkeys(compile.__kwdefaults__ or (), "give it to `compile`, and launch what that returns"),
+}
 
 
 def kernel(
@@ -123,6 +127,10 @@ class KernelFunction:
         """In declared order."""
         if not keywords and len(arguments) == len(self._positional) == len(self._signature.parameters):
             return dict(zip(self._positional, arguments, strict=True))
+        for name in keywords.keys() - self._signature.parameters.keys():
+            known = [*self._signature.parameters, *(KernelFunction.launch.__kwdefaults__ or ())]
+            fix = _ELSEWHERE.get(name) or suggest(name, known)
+            raise LaunchError(f"`{self.__name__}.launch` takes no `{name}`", where=user_line(), fix=fix)
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:

@@ -27,7 +27,7 @@ _F32_EPSILON = 2.0**-23
 
 def _mean(x: Tile) -> Tile:
     """Dividing exactly gives a row of equal numbers a mean equal to them."""
-    total = x.sum(keepdims=True)
+    total = x.sum(-1, keepdims=True)
     length: Tile = f32(x.shape[-1])
     inverse = 1 / length
     mean: Tile = vy.fma(total, inverse, 0)
@@ -37,12 +37,12 @@ def _mean(x: Tile) -> Tile:
 
 
 def _softmax(x: Tile) -> Tile:
-    weights: Tile = vy.exp(x - x.max(keepdims=True))
-    return weights * (1 / weights.sum(keepdims=True))
+    weights: Tile = vy.exp(x - x.max(-1, keepdims=True))
+    return weights * (1 / weights.sum(-1, keepdims=True))
 
 
 def _rmsnorm(x: Tile, eps: Tile, gamma: Tile | float = 1.0, beta: Tile | float = -0.0) -> Tile:
-    y: Tile = vy.fma(x * vy.rsqrt((x * x).mean(keepdims=True) + eps), gamma, beta)
+    y: Tile = vy.fma(x * vy.rsqrt((x * x).mean(-1, keepdims=True) + eps), gamma, beta)
     return y
 
 
@@ -52,7 +52,7 @@ def _layernorm(x: Tile, eps: Tile, **weights: Tile) -> Tile:
 
 def _std(x: Tile, count: Tile) -> Tile:
     centred = x - _mean(x)
-    deviation: Tile = vy.sqrt((centred * centred).sum(keepdims=True) * vy.reciprocal(count), fastmath=())
+    deviation: Tile = vy.sqrt((centred * centred).sum(-1, keepdims=True) * vy.reciprocal(count), fastmath=())
     return deviation
 
 

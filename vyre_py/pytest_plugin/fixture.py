@@ -37,9 +37,7 @@ def check_golden(
         if earlier is claim:
             ledger.add(claim)
         elif earlier != claim:  # a test may check the same thing twice
-            store.check_clashes(
-                [(Path(earlier.path), earlier.test), (path, f"{claim.test} (pass name= to tell them apart)")]
-            )
+            store.check_clashes([(Path(earlier.path), earlier.test), (path, claim.test)])
     if config.getoption("vyre_golden_update"):
         return ""
     report = suite.compare(texts, {}, config.getoption("vyre_golden_accept_renumbering"))

@@ -32,7 +32,7 @@ def can_assemble(target: str) -> bool:
 def assemble(text: str, target: str) -> Assembled:
     link = _library()
     if not can_assemble(target):
-        fix = "launch the text, which the driver compiles, or build for sm_75 or later"
+        fix = "launch the text, which the driver compiles; or use the `cuda12` extra, or sm_75 or later"
         raise AssemblyError(f"CUDA 13 makes no binaries for {target}", fix=fix)
     # With its cache on, nvJitLink skips the assembler and so its report.
     options = [f"-arch={target}", "-Xptxas=-v", "-no-cache"]

@@ -135,7 +135,8 @@ def stretched(tile: values.Tile, dims: Dims) -> values.Tile:
     added = len(dims) - len(tile.dims)
     if added < 0 or any(own not in (1, dim) for own, dim in zip(tile.dims, dims[added:], strict=True)):
         problem = f"a tile of {shape_text(tile.dims)} does not broadcast to {shape_text(dims)}"
-        raise misuse(problem, "add an axis, as in x[:, None], or reduce with keepdims=True")
+        fix = "add an axis, as in x[:, None], or reduce with keepdims=True"
+        raise misuse(problem, "reduce without keepdims, or give the destination that axis" if added < 0 else fix)
     return broadcast(tile, dims, range(added, len(dims)))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
@@ -123,10 +123,12 @@ class Program(PerTarget):
 
     def compile(self, *arguments: Any, target: str | ComputeCapability | None = None, device: str = "auto") -> Kernel:
         """The kernel that `launch` would run."""
+        if arguments and isinstance(arguments[0], str | ComputeCapability):
+            fix = "pass a launch's arguments and `target=`; with no arrays at hand, use vy.compile(program, target)"
+            raise LaunchError("`compile` is given a target in place of the arguments", fix=fix)
         name = choose_target(arguments, target, device)
-        return self._variant(Binding(self._module, arguments, choose_stream(None, arguments), platform_of(name)), name)[
-            0
-        ]
+        binding = Binding(self._module, arguments, choose_stream(None, arguments), platform_of(name))
+        return self._variant(binding, name)[0]
 
     def launch(
         self,
@@ -167,6 +169,10 @@ class Program(PerTarget):
             with collector_paused():
                 self._kernels[key] = compile(write_descriptor(scheduled(module), find_target(target)), target), module
         return self._kernels[key]
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> NoReturn:
+        fix = "use its `launch` or its `evaluate`; a helper is a plain function, with no decorator"
+        raise misuse(f"the program `{self._module.name}` is called as a function", fix)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _holding, (self._module,)

@@ -38,6 +38,8 @@ def as_position(given: Any) -> Tile:
             return u32(tile)
     elif hasattr(given, "__index__") and not isinstance(given, bool) and abs(given) < 2**31:
         return ops.as_tile(int(given) % 2**32, u32)
+    if isinstance(given, tuple):
+        raise misuse("a tuple is not a position", "unpack what `tile.grid` gives, as in `(rows,) = tile.grid(...)`")
     raise misuse(f"{given!r} is not a position", "use a `Span`, a slice, or one integer of up to 32 bits")
 
 
@@ -73,6 +75,8 @@ class Tensor:
         if ops.cursor().block.module.parameters.get(self._name) != (self._name, self.type, self._dims):
             raise misuse(f"`{self._name}` belongs to another program", "use each program's own tensors")
         parts = list(index) if isinstance(index, tuple) else [index]
+        if (at := next((at for at, part in enumerate(parts) if part is ...), None)) is not None:
+            parts[at : at + 1] = [slice(None)] * (len(self._dims) - len(parts) + 1)
         if len(parts) > len(self._dims):
             problem = f"`{self._name}` has {len(self._dims)} axes, and is given {len(parts)} indices"
             raise misuse(problem, "give at most one for each axis")

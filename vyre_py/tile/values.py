@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..descriptor import FastMath, KernelOpKind
 from ..dsl.constants import gives_boolean
 from ..dsl.dtypes import DType, checked_dtype, f32, integer_type
+from ..dsl.habits import fix_for_attribute
 from ..dsl.lines import misuse
 from ..dsl.operators import Number
 from . import ops
@@ -35,20 +38,21 @@ class Tile(Number):
     def T(self) -> Tile:
         return ops.broadcast(self, self.dims[::-1], range(len(self.dims))[::-1])
 
-    def sum(self, axis: int = -1, *, keepdims: bool = False) -> Tile:
-        """Types of under 32 bits are summed in, and give, 32."""
+    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """With no axis it is over all, as in NumPy. Types of under 32 bits are summed in, and give, 32."""
         return self._reduced("sum", axis, keepdims)
 
-    def max(self, axis: int = -1, *, keepdims: bool = False) -> Tile:
+    def max(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """As `vy.maxnum`, it drops a NaN."""
         return self.type(self._reduced("max", axis, keepdims))
 
-    def min(self, axis: int = -1, *, keepdims: bool = False) -> Tile:
+    def min(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         return self.type(self._reduced("min", axis, keepdims))
 
-    def mean(self, axis: int = -1, *, keepdims: bool = False) -> Tile:
+    def mean(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         total = (self if self.type.is_float else f32(self)).sum(axis, keepdims=keepdims)
-        count: Tile = total.type(self.shape[axis])
+        lengths = self.shape if axis is None else (self.shape[axis],)
+        count: Tile = functools.reduce(operator.mul, map(total.type, lengths or (1,)))
         return total / count
 
     def bitcast(self, type: DType) -> Tile:
@@ -70,13 +74,19 @@ class Tile(Number):
         dims = tuple(1 if part is None else next(own) for part in parts)
         return ops.broadcast(self, dims, [axis for axis, part in enumerate(parts) if part is not None])
 
-    def _reduced(self, name: str, axis: int, keepdims: bool) -> Tile:
+    def _reduced(self, name: str, axis: int | None, keepdims: bool) -> Tile:
         rank = len(self.dims)
+        if axis is None:
+            total = self
+            for each in reversed(range(rank)):
+                total = total._reduced(name, each, keepdims)
+            return total
         if type(axis) is not int or not -rank <= axis < rank:
             raise misuse(f"a tile of {ops.shape_text(self.dims)} has no axis {axis!r}", "name one of its axes")
         axis %= rank
         word = f32 if self.type.is_float else integer_type(32, signed=self.type.is_signed or not self.type.is_integer)
-        reduced = ops.reduce(name, word(self) if self.type.bits < 32 else self, axis)
+        wide = word(self) if self.type.bits < 32 else self
+        reduced = wide if self.dims[axis] == 1 else ops.reduce(name, wide, axis)
         if keepdims:
             return reduced
         kept = [None if each == axis else each - (each > axis) for each in range(rank)]
@@ -97,6 +107,14 @@ class Tile(Number):
 
     __bool__ = __index__ = __iter__ = _is_unknown
     __hash__ = object.__hash__
+
+    if not TYPE_CHECKING:  # or every misspelt attribute would pass the type checker
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_") or name in Tile.__slots__:
+                raise AttributeError(name)
+            public = (each for each in dir(Tile) if not each.startswith("_"))
+            raise AttributeError(f"a tile has no attribute `{name}`. Fix: {fix_for_attribute(name, public)}.")
 
     def __repr__(self) -> str:
         return f"<tile {self.type}{ops.shape_text(self.dims)}>"

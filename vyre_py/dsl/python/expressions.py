@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NoReturn
 
-from ...errors import suggest
+from ..habits import fix_for_attribute
 from ..lines import misuse
 from ..values import Value
 from . import calls, functions, statements
@@ -88,7 +88,7 @@ def attribute(tracer: Tracer, thing: Any, name: str) -> Any:
     if found is MISSING:
         public = [each for each in dir(thing) if not each.startswith("_")]
         owner = getattr(thing, "__name__", f"this {type(thing).__name__}")
-        raise misuse(f"{owner} has no attribute `{name}`", suggest(name, public) if public else "check its spelling")
+        raise misuse(f"{owner} has no attribute `{name}`", fix_for_attribute(name, public))
     return defined(found)
 
 

@@ -46,6 +46,12 @@ def assign(tracer: Tracer, target: ast.expr, value: Any) -> None:
         _slot(tracer, target)[1](value)
 
 
+def _expression(tracer: Tracer, node: ast.Expr) -> None:
+    result = expressions.evaluate(tracer, node.value)
+    if isinstance(node.value, ast.Name | ast.Attribute) and callable(result):
+        raise misuse(f"`{ast.unparse(node)}` is not called, so it does nothing", f"write {ast.unparse(node)}()")
+
+
 def _unpacked(tracer: Tracer, targets: Sequence[ast.expr], value: Any) -> list[Any]:
     star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
     wanted = len(targets) - (star is not None)
@@ -212,7 +218,7 @@ def _define(tracer: Tracer, node: ast.FunctionDef) -> None:
 
 
 _EXECUTORS: dict[type[ast.AST], Callable[[Tracer, Any], Any]] = {
-    ast.Expr: lambda tracer, node: expressions.evaluate(tracer, node.value),
+    ast.Expr: _expression,
     ast.Pass: lambda tracer, node: None,
     ast.Nonlocal: lambda tracer, node: None,
     ast.Assign: _assign,

@@ -118,9 +118,10 @@ class Tracer:
         except (VyreError, RecursionError):
             raise
         except Exception as error:
-            raise misuse(
-                f"{type(error).__name__}: {error}", "correct it; Python itself raised this while the kernel was read"
-            ) from error
+            fix = "correct it; Python itself raised this while the kernel was read"
+            if "__array_ufunc__" in str(error):
+                fix = "NumPy's functions take no values; use those of `vy`, such as vy.exp"
+            raise misuse(f"{type(error).__name__}: {error}", fix) from error
         for container in list(before.changed() if before else ()):
             self.will_change(container)
         return result

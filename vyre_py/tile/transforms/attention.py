@@ -113,9 +113,9 @@ def decompose_tiled_attention(blocked_attention: Handle) -> DecomposedAttention:
             scores = products * (named["scale"] * _LOG2E)
             scores = scores if mask is None else vy.where(mask, scores, -math.inf)
         scores = _without_hidden_keys(scores, named)
-        maximum = vy.maxnum(named["maximum"], scores.max(keepdims=True))
+        maximum = vy.maxnum(named["maximum"], scores.max(-1, keepdims=True))
         weights, update = weight(scores - maximum), weight(named["maximum"] - maximum)
-        total = vy.fma(named["sum"], update, weights.sum(keepdims=True))
+        total = vy.fma(named["sum"], update, weights.sum(-1, keepdims=True))
         narrow = v.type(weights)
         shrunk = named["accumulator"] * update
         accumulator = ops.matmul(narrow, v, shrunk)
